@@ -1,0 +1,5 @@
+defaults:
+  - googlenet
+  - _self_
+
+normalize: symmetric

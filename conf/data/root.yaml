@@ -1,0 +1,9 @@
+# The data set at data.root, in any layout of docs/data.md.
+name: root
+root: null
+names: null
+crop: null
+workers: null
+holdout: 0.1
+max_unreadable: 0.05
+scan: false

@@ -1,0 +1,7 @@
+name: inceptionv2
+size: 224
+dropout: 0.0
+conv: auto # direct, fft
+activation: relu # tanh, sigmoid
+norm: batch # none
+pool: max # average

@@ -1,0 +1,6 @@
+defaults:
+  - sgd
+  - _self_
+
+nesterov: true
+decay_norms_and_biases: false

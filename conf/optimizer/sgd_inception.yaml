@@ -1,0 +1,5 @@
+defaults:
+  - sgd_caffe
+  - _self_
+
+weight_decay: 4e-5

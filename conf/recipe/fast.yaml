@@ -1,0 +1,1 @@
+# Selects fast/<model>.yaml.

@@ -1,0 +1,1 @@
+# Selects paper/<model>.yaml.

@@ -1,0 +1,1 @@
+# Selects standard/<model>.yaml.

@@ -1,0 +1,14 @@
+"""The two ways a command ends early without a traceback."""
+
+
+class UserError(Exception):
+    """Something the user can fix. The message is one line that names the cause and the fix."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the command, after its work was saved."""
+
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(signal_number, message)
+        self.signal_number = signal_number
+        self.message = message
