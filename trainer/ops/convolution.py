@@ -1,0 +1,58 @@
+"""`conv2d`, and the rule that picks its method.
+
+The rule reads shapes, dtype and device and never a clock, so a resumed run computes as before.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainer.ops.dft import Axis, spectrum_size
+from trainer.ops.spectral import spectral_conv2d
+
+Pair = tuple[int, int]
+
+# The spectral method's costs in units of one direct multiply-add, fitted to timings of 50 shapes:
+# a multiply-add of mixing, a value of the activations' or the kernel's spectrum, and a row.
+MIXING, ACTIVATION, KERNEL, ROW = 0.73, 190, 150, 1.3e7
+# The predicted speed-up that is needed. Without a backward pass the transforms weigh more.
+WORTH_IN_TRAINING, WORTH_IN_INFERENCE = 1.1, 1.35
+# Those timings are from an AMD CPU, where MKL's matrix products reach only 60% of the speed of
+# oneDNN's convolutions. On Intel's the two are level.
+_BLAS_SPEED = 1.4 if "intel" in str(torch.cpu.get_capabilities().get("cpu_name")).lower() else 1
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: Pair,
+    groups: int,
+    method: str,
+) -> Tensor:
+    possible = stride == 1 and weight.shape[2:] != (1, 1)
+    if possible and (method == "fft" or (method == "auto" and _spectral_wins(x, weight, padding))):
+        return spectral_conv2d(x, weight, bias, padding, groups)
+    return F.conv2d(x, weight, bias, stride, padding, groups=groups)
+
+
+def _spectral_wins(x: Tensor, weight: Tensor, padding: Pair) -> bool:
+    # bf16 and tensor cores make direct convolution too fast to beat.
+    if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return False
+    if torch.compiler.is_compiling():
+        return False
+    needed = (
+        WORTH_IN_TRAINING if torch.is_grad_enabled() and x.requires_grad else WORTH_IN_INFERENCE
+    )
+    return predicted_speedup(x.shape, weight.shape, padding) * _BLAS_SPEED >= needed
+
+
+def predicted_speedup(x: torch.Size, weight: torch.Size, padding: Pair) -> float:
+    axes = [Axis(x[i], weight[i], padding[i - 2]) for i in (2, 3)]
+    first, second = axes[::-1] if weight[3] == 1 else axes
+    rows, planes = spectrum_size(first, second)
+    batch, pairs = (x[0] | 1) * (1 if first.kernel > 1 else first.length), weight[0] * weight[1]
+    per_plane = MIXING * batch * pairs + ACTIVATION * batch * (x[1] + weight[0]) + KERNEL * pairs
+    return x[0] * first.out * second.out * weight.numel() / (rows * (planes * per_plane + ROW))
