@@ -1,0 +1,1 @@
+"""Layouts -> one index -> bytes -> uint8 crops -> batches."""

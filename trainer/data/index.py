@@ -1,0 +1,151 @@
+"""The one form that every layout takes: a flat table of where each image is, and its label."""
+
+import json
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
+from unicodedata import normalize
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from trainer.data.decode import Unreadable
+from trainer.data.storage import Location, read
+from trainer.errors import UserError
+
+Rows = NDArray[np.int64]
+ROW = np.dtype(
+    [
+        ("name_at", "<i8"),
+        ("name_size", "<i4"),
+        ("label", "<i4"),
+        ("archive", "<i4"),
+        ("offset", "<i8"),
+        ("size", "<i8"),
+        ("checksum", "<u8"),
+    ]
+)
+# How many evenly spaced images `fingerprint` measures, and how many it reads.
+MEASURED, READ = 50_000, 256
+
+
+class Entry(NamedTuple):
+    name: str  # for a plain file, its path under the root
+    label: str
+    archive: str = ""
+    offset: int = 0
+    size: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    root: str
+    layout: str
+    storage: str
+    classes: list[str]
+    archives: list[str]
+    table: np.ndarray
+    text: NDArray[np.uint8]
+    # What the set's own metadata calls its bare integer labels. None when labels are names.
+    numbering: dict[str, str] | None = None
+    held_out: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def build(
+        cls, root: Path, layout: str, entries: Iterable[Entry], storage: str = "file"
+    ) -> Self:
+        text, values = bytearray(), array("q")
+        labels: dict[str, int] = {}
+        archives: dict[str, int] = {}
+        for name, label, archive, offset, size in entries:
+            encoded = os.fsencode(name)
+            number = labels.setdefault(label, len(labels))
+            place = archives.setdefault(archive, len(archives))
+            values.extend((len(text), len(encoded), number, place, offset, size))
+            text += encoded
+        columns = np.asarray(values, np.int64).reshape(-1, 6).T
+        table = np.zeros(columns.shape[1], ROW)
+        for column, column_name in zip(columns, ROW.names or (), strict=False):
+            table[column_name] = column
+        names = np.frombuffer(text, np.uint8)
+        index = cls(str(root), layout, storage, list(labels), list(archives), table, names)
+        # macOS spells accented folder names in another Unicode form than label files do.
+        return index.renamed([normalize("NFC", label) for label in labels])
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        return self.table["label"]
+
+    def select(self, rows: Rows | NDArray[np.bool_]) -> Self:
+        return replace(self, table=self.table[rows])
+
+    def renamed(self, names: Sequence[str], classes: list[str] | None = None) -> Self:
+        """Call class i `names[i]`, and number the classes by their place in `classes`."""
+        classes = sorted(set(names)) if classes is None else classes
+        number = {name: at for at, name in enumerate(classes)}
+        table = self.table.copy()
+        table["label"] = np.array([number.get(name, -1) for name in names], np.int32)[self.labels]
+        return replace(self, classes=classes, table=table)
+
+    def names(self, rows: Rows | slice = slice(None)) -> list[str]:
+        text, table = self.text.data, self.table[rows]
+        spans = zip(table["name_at"].tolist(), table["name_size"].tolist(), strict=True)
+        return [os.fsdecode(bytes(text[at : at + size])) for at, size in spans]
+
+    def locations(self, rows: Rows) -> list[Location]:
+        root = os.path.join(self.root, "")
+        if self.storage == "file":
+            return [Location("file", root + name) for name in self.names(rows)]
+        return [
+            Location(self.storage, root + self.archives[row[3]], *row[4:])
+            for row in self.table[rows].tolist()
+        ]
+
+    def path(self, row: int) -> str:
+        """For messages. An image inside an archive is `archive:name`."""
+        rows = np.array([row])
+        path = self.locations(rows)[0].path
+        return path if self.storage == "file" else f"{path}:{self.names(rows)[0]}"
+
+    def spaced(self, count: int) -> Rows:
+        return np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64)
+
+    def fingerprint(self) -> str:
+        """Changes with the names, labels or contents of the images, but not with their root."""
+        digest = xxhash.xxh3_128(json.dumps(self.classes).encode())
+        digest.update(self.text.tobytes())
+        for column in ("name_at", "label", "size", "checksum"):
+            digest.update(self.table[column].tobytes())
+        if self.storage == "file":
+            for location in self.locations(self.spaced(MEASURED)):
+                with suppress(OSError):
+                    digest.update(b"%d," % os.stat(location.path).st_size)
+        if self.storage in ("file", "tar"):
+            for location in self.locations(self.spaced(READ)):
+                with suppress(Unreadable):
+                    digest.update(read(location))
+        return digest.hexdigest()
+
+    def save(self, file: BinaryIO, extra: object = None) -> None:
+        skipped = ("root", "table", "text")
+        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in skipped}
+        description = np.frombuffer(json.dumps([plain, extra]).encode(), np.uint8)
+        np.savez(file, table=self.table, text=self.text, description=description)
+
+    @classmethod
+    def load(cls, path: Path, root: Path) -> tuple[Self, Any]:
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                plain, extra = json.loads(stored["description"].tobytes())
+                return cls(str(root), table=stored["table"], text=stored["text"], **plain), extra
+        except Exception as error:  # zipfile, NumPy and json each have their own
+            raise UserError(f"{path} is missing or damaged ({error})") from None
