@@ -1,0 +1,39 @@
+from pathlib import Path
+
+from trainer.config.schema import EvalConfig
+from trainer.console import is_first_rank, say, show
+from trainer.data.dataset import find_root, open_validation
+from trainer.files import refuse_inside
+from trainer.hardware import choose_runtime
+from trainer.inference import report
+from trainer.inference.classifier import read_ensemble
+from trainer.inference.evaluation import Evaluation
+from trainer.inference.scoring import describe
+from trainer.parallel.launch import Launcher
+
+
+def run(config: EvalConfig) -> None:
+    root = find_root(config.data)
+    precision = choose_runtime(config.device, config.precision).precision
+    if config.output:
+        refuse_inside(Path(config.output), root)
+        report.check_folder(Path(config.output))
+    members = read_ensemble(config.checkpoint, config.model, config.data.crop)
+    index = open_validation(config.data, members[0].classes, [each.held_out for each in members])
+    evaluation = Evaluation(
+        members, index, config.data, config.device, precision, config.crops, config.batch_size
+    )
+    scores = Launcher(config.device, config.devices).run(evaluation)
+    summary = scores.summary()
+    result = summary | {
+        "crops": config.crops,
+        "precision": precision,
+        "unreadable": scores.unreadable,
+    }
+    if config.output and is_first_rank():
+        report.write(Path(config.output), index, scores)
+        say(f"report: {config.output}")
+    line = describe(summary["top1"], summary["top5"], summary["images"])
+    line += f", {config.crops} crop{'s' * (config.crops > 1)}"
+    line += f"; {len(scores.unreadable)} more could not be read" if scores.unreadable else ""
+    show(result, [line], config.json)

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from trainer.config.schema import ConvertConfig
+from trainer.console import show
+from trainer.errors import UserError
+from trainer.inference.classifier import read_one
+from trainer.inference.exporting import write_onnx, write_safetensors
+from trainer.inference.outputs import check_output
+
+
+def run(config: ConvertConfig) -> None:
+    path = Path(config.output)
+    suffix = check_output(path, ".onnx", ".safetensors")
+    if suffix == ".safetensors" and path.exists():
+        raise UserError(
+            f"{path} exists, and may be the only copy of its weights; remove it or change output="
+        )
+    weights = read_one(config.checkpoint, config.model)
+    result: dict[str, object] = {"output": str(path), "classes": len(weights.classes)}
+    lines = [f"wrote {path}"]
+    if suffix == ".onnx":
+        result["largest_difference"] = error = write_onnx(weights, path)
+        lines.append(f"ONNX Runtime's logits are within {error:.1g} of PyTorch's")
+    else:
+        write_safetensors(weights, path)
+    show(result, lines, config.json)

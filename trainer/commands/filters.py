@@ -1,0 +1,23 @@
+from pathlib import Path
+
+from PIL import Image
+
+from trainer.config.schema import ConvertConfig
+from trainer.console import show
+from trainer.inference.classifier import read_one
+from trainer.inference.filters import first_layer
+from trainer.inference.outputs import check_output, write_picture
+
+
+def run(config: ConvertConfig) -> None:
+    check_output(Path(config.output), ".png")
+    weights = read_one(config.checkpoint, config.model)
+    picture, selectivity = first_layer(weights.model, weights.tensors)
+    write_picture(Path(config.output), Image.fromarray(picture))
+    values = ", ".join(f"{value:.2f}" for value in selectivity)
+    by_tower = " of each tower, top first" if len(selectivity) > 1 else ""
+    lines = [
+        f"wrote {config.output}",
+        f"colour selectivity{by_tower}: {values} (grey 0, random 0.67)",
+    ]
+    show({"output": config.output, "colour_selectivity": selectivity}, lines, config.json)

@@ -1,0 +1,35 @@
+from trainer.config.schema import SummaryConfig
+from trainer.console import show
+from trainer.models.build import check_crop, skeleton
+from trainer.models.costs import count_parameters, layer_costs
+from trainer.models.network import as_written
+
+
+def run(config: SummaryConfig) -> None:
+    crop = config.data.crop or config.model.size
+    check_crop(config.model, crop)
+    model = as_written(skeleton(config.model, config.classes, with_aux=False))
+    parameters = count_parameters(model)
+    with_heads = skeleton(config.model, config.classes, with_aux=config.loss.aux_weight > 0)
+    aux_parameters = count_parameters(with_heads) - parameters
+    layers, multiply_adds = layer_costs(model, (3, crop, crop))
+
+    width = max(len(layer["name"]) for layer in layers)
+    row = f"{{:<{width}}}  {{:<18}} {{:>14}} {{:>12}} {{:>15}}".format
+    lines = [row("layer", "type", "output", "parameters", "multiply-adds")]
+    for layer in layers:
+        counts = (
+            f"{count:,}" if count else "" for count in (layer["parameters"], layer["multiply_adds"])
+        )
+        lines.append(
+            row(layer["name"], layer["type"], "x".join(map(str, layer["shape"])), *counts).rstrip()
+        )
+    lines.append(row("total", "", "", f"{parameters:,}", f"{multiply_adds:,}"))
+    if aux_parameters:
+        lines.append(f"auxiliary heads add {aux_parameters:,} parameters in training")
+    totals = {
+        "parameters": parameters,
+        "aux_parameters": aux_parameters,
+        "multiply_adds": multiply_adds,
+    }
+    show(totals | {"layers": layers}, lines, config.json)

@@ -1,0 +1,1 @@
+"""A checkpoint -> a ready network; its predictions, scores, features and pictures."""

@@ -1,0 +1,44 @@
+"""The first layer's kernels as a picture, as in Figure 3 of the AlexNet paper."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainer.config.schema import ModelConfig
+
+COLUMNS, CELL = 16, 64
+
+
+class Filters(NamedTuple):
+    picture: np.ndarray
+    # For each tower, the share of its kernels' energy that lies in differences between the three
+    # colour channels: 0 for grey kernels, 2/3 for random ones.
+    colour_selectivity: list[float]
+
+
+def first_layer(config: ModelConfig, tensors: Mapping[str, Tensor]) -> Filters:
+    kernels = next(
+        each for each in tensors.values() if each.ndim == 4 and each.shape[1] == 3
+    ).float()
+    towers = kernels.chunk(2 if config.name == "alexnet" and config.towers == "two" else 1)
+    grids = [F.pad(_grid(tower), (0, 0, 0, 0, 0, CELL // 4), value=255) for tower in towers]
+    return Filters(torch.cat(grids)[: -CELL // 4].numpy(), [_selectivity(each) for each in towers])
+
+
+def _selectivity(kernels: Tensor) -> float:
+    colour = kernels - kernels.mean(1, keepdim=True)
+    return float(colour.square().sum() / kernels.square().sum().clamp(min=1e-30))
+
+
+def _grid(kernels: Tensor) -> Tensor:
+    """Each kernel at full contrast, with zero as mid grey."""
+    peak = kernels.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)
+    zoom = max(1, CELL // kernels.shape[2])
+    cells = F.interpolate(127.5 + 127.5 * kernels / peak, scale_factor=zoom)
+    cells = F.pad(cells, (1, 1, 1, 1, 0, 0, 0, -len(cells) % COLUMNS), value=255)
+    rows = cells.unflatten(0, (-1, COLUMNS)).permute(0, 3, 1, 4, 2)
+    return rows.flatten(0, 1).flatten(1, 2).round().byte()

@@ -1,0 +1,1 @@
+"""Settings -> a checked job -> the loop -> a run folder."""

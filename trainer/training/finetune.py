@@ -1,0 +1,34 @@
+"""`init=`: which of a source's tensors a new run starts from."""
+
+from torch import Tensor
+
+from trainer.config.schema import ModelConfig
+from trainer.console import say
+from trainer.inference.weights import Weights
+from trainer.models.build import AUX_PREFIXES, check_weights, skeleton
+
+
+def inherited(
+    source: Weights, reference: str, model: ModelConfig, classes: list[str], with_aux: bool
+) -> dict[str, Tensor]:
+    expected = skeleton(model, len(classes), with_aux).state_dict()
+    fresh: set[str] = set()
+    if source.classes != classes:
+        wider = skeleton(model, len(classes) + 1, with_aux).state_dict()
+        fresh = {name for name, value in expected.items() if value.shape != wider[name].shape}
+    for prefix in AUX_PREFIXES:
+        here, there = (
+            {name for name in tensors if name.startswith(prefix)}
+            for tensors in (expected, source.tensors)
+        )
+        if not (here and there):
+            fresh |= here | there
+    kept = {name: value for name, value in source.tensors.items() if name not in fresh}
+    wanted = {name: value for name, value in expected.items() if name not in fresh}
+    origin = source.model.arch and f"torchvision model.arch={source.model.arch}"
+    check_weights(
+        wanted, kept, f"init={reference} (model={origin or source.model.name}) does not fit"
+    )
+    layers = dict.fromkeys(name.split(".")[0] for name in expected if name in fresh)
+    say(f"init: {len(kept)} tensors from {reference}; new in {', '.join(layers) or 'no layer'}")
+    return kept

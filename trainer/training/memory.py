@@ -1,0 +1,72 @@
+"""Running out of memory: one line that says how to keep the same batch in less of it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+from torch import Tensor
+
+from trainer.config.schema import TrainConfig
+from trainer.errors import UserError
+from trainer.training.learner import Learner
+
+# No network here keeps more than this for each input pixel.
+_MOST_BYTES_PER_PIXEL = 5000
+# Peak use over the activations saved for the backward pass.
+_OVERHEAD = 1.3
+
+
+def _advice(config: TrainConfig, factor: int) -> str:
+    passes = config.accumulate * factor
+    return f"accumulate={passes} keeps batch_size={config.batch_size} in {passes} smaller passes"
+
+
+@contextmanager
+def explaining_out_of_memory(config: TrainConfig) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or any(
+            words in str(error) for words in ("out of memory", "can't allocate memory")
+        ):
+            raise UserError(f"out of memory; {_advice(config, 2)}") from None
+        raise
+
+
+def check_host_memory(learner: Learner, crop: int, local_ranks: int) -> None:
+    """Linux kills a process that outgrows memory without a word, so on a CPU look first."""
+    config, available = learner.config, psutil.virtual_memory().available
+    images = config.batch_size / learner.mesh.data_size / config.accumulate
+    # The same on every rank, because under the split the trial below is a collective.
+    budget = -learner.mesh.largest(-available // local_ranks)[0]
+    if learner.runtime.device.type != "cpu" or images * crop**2 * _MOST_BYTES_PER_PIXEL < budget:
+        return
+    needed = _OVERHEAD * images * _saved_bytes_per_image(learner, crop)
+    if needed > budget:
+        factor = 2 ** math.ceil(math.log2(needed / budget))
+        raise UserError(
+            f"a step needs about {needed / 1e9:.0f} GB of memory and {budget / 1e9:.0f} GB are "
+            f"free; {_advice(config, factor)}"
+        )
+
+
+def _saved_bytes_per_image(learner: Learner, crop: int) -> float:
+    def saved(images: int) -> int:
+        storages: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        batch = torch.zeros(images, crop, crop, 3).permute(0, 3, 1, 2)
+        statistics = {name: each.clone() for name, each in learner.model.named_buffers()}
+        with (
+            torch.autograd.graph.saved_tensors_hooks(note, lambda x: x),
+            learner.runtime.autocast(),
+        ):
+            torch.func.functional_call(learner.model, statistics, batch)
+        return sum(storages.values())
+
+    return saved(3) - saved(2)
