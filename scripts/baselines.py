@@ -1,0 +1,157 @@
+"""The PyTorch baselines that benchmark.py times. Prints one JSON line per epoch.
+
+stock: torchvision's model, fp32, NCHW, ImageFolder, Pillow transforms, DataLoader and plain SGD,
+       with the auxiliary losses added.
+tuned: the same with channels_last, autocast and fused SGD, and torch.compile on a GPU.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.utils.data import DataLoader
+from torchvision import datasets, models, transforms
+
+NETWORKS: dict[str, tuple[Callable[..., torch.nn.Module], dict[str, Any], int, int]] = {
+    "alexnet": (models.alexnet, {}, 224, 256),
+    "googlenet": (models.googlenet, {"init_weights": True}, 224, 256),
+    "inceptionv3": (models.inception_v3, {"init_weights": True}, 299, 342),
+}
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+TO_FLOAT = transforms.Compose(
+    [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
+)
+
+
+def stack_crops(crops: list[Any]) -> torch.Tensor:
+    return torch.stack([TO_FLOAT(crop) for crop in crops])
+
+
+def make_loader(args: argparse.Namespace, split: str) -> DataLoader[Any]:
+    _, _, crop, resize = NETWORKS[args.model]
+    if split == "train":
+        steps = [transforms.RandomResizedCrop(crop), transforms.RandomHorizontalFlip(), TO_FLOAT]
+    elif args.crops == 1:
+        steps = [transforms.Resize(resize), transforms.CenterCrop(crop), TO_FLOAT]
+    else:
+        square = [transforms.Resize(resize), transforms.CenterCrop(resize)]
+        steps = [*square, transforms.TenCrop(crop), stack_crops]
+    return DataLoader(
+        datasets.ImageFolder(args.root / split, transforms.Compose(steps)),
+        batch_size=args.batch_size,
+        shuffle=split == "train",
+        drop_last=split == "train",
+        num_workers=args.workers,
+        pin_memory=DEVICE.type == "cuda",
+    )
+
+
+def finish() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class Baseline:
+    def __init__(self, args: argparse.Namespace) -> None:
+        build, options, _, _ = NETWORKS[args.model]
+        tuned = args.side == "tuned"
+        self.layout = torch.channels_last if tuned else torch.contiguous_format
+        self.bf16 = tuned and args.precision == "bf16"
+        classes = sum(path.is_dir() for path in (args.root / "train").iterdir())
+        self.model: Any = build(num_classes=classes, **options).to(DEVICE)
+        self.model.to(memory_format=self.layout)
+        self.optimizer = torch.optim.SGD(
+            self.model.parameters(),
+            lr=args.lr,
+            momentum=0.9,
+            weight_decay=1e-4,
+            fused=tuned or None,
+        )
+        torch.backends.cudnn.benchmark = True
+        if tuned and DEVICE.type == "cuda":
+            self.model = torch.compile(self.model)
+
+    def forward(self, images: torch.Tensor) -> Any:
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=self.bf16):
+            return self.model(images.to(DEVICE, non_blocking=True, memory_format=self.layout))
+
+    def train(self, loader: DataLoader[Any]) -> dict[str, float]:
+        self.model.train()
+        seen, ticks = 0, []
+        for images, labels in loader:
+            # The clock starts at the first batch, so starting workers costs the baseline nothing.
+            ticks.append(time.perf_counter())
+            labels = labels.to(DEVICE, non_blocking=True)
+            output = self.forward(images)
+            main, *aux = output if isinstance(output, tuple) else (output,)
+            loss = F.cross_entropy(main.float(), labels)
+            for logits in aux:
+                loss = loss + 0.3 * F.cross_entropy(logits.float(), labels)
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            seen += len(labels)
+        ticks.append(finish())
+        steps = [after - before for before, after in pairwise(ticks)]
+        return {
+            "images_per_second": seen / (ticks[-1] - ticks[0]),
+            "steps": len(steps),
+            "median_step_seconds": statistics.median(steps),
+        }
+
+    @torch.no_grad()
+    def score(self, loader: DataLoader[Any]) -> dict[str, float]:
+        self.model.eval()
+        seen, right, start = 0, 0, time.perf_counter()
+        for images, labels in loader:
+            logits = self.forward(images.flatten(0, -4)).float()
+            mean = logits.softmax(1).view(len(labels), -1, logits.shape[1]).mean(1)
+            right += int((mean.argmax(1).cpu() == labels).sum())
+            seen += len(labels)
+        return {"top1": 100 * right / seen, "val_images_per_second": seen / (finish() - start)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["train", "train-and-score", "score", "load"])
+    parser.add_argument("root", type=Path)
+    parser.add_argument("--side", choices=["stock", "tuned"], default="stock")
+    parser.add_argument("--model", choices=NETWORKS, default="alexnet")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--split", choices=["train", "val"], default="train", help="for load")
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--crops", type=int, choices=[1, 10], default=1)
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--lr", type=float, default=0.01)
+    parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
+    args = parser.parse_args()
+    torch.manual_seed(0)
+
+    if args.job == "load":
+        loader = make_loader(args, args.split)
+        for _ in range(args.epochs):
+            start = time.perf_counter()
+            seen = sum(len(labels) for _, labels in loader)
+            print(json.dumps({"images_per_second": seen / (time.perf_counter() - start)}))
+        return
+    baseline = Baseline(args)
+    for epoch in range(1, args.epochs + 1):
+        result: dict[str, float] = {"epoch": epoch}
+        if "train" in args.job:
+            result |= baseline.train(make_loader(args, "train"))
+        if "score" in args.job:
+            result |= baseline.score(make_loader(args, "val"))
+        print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,313 @@
+"""Times trainer beside its baselines. Sides take turns, and each reports its best pass.
+
+train    from JPEG files to updated weights, against the stock and tuned baselines
+eval     scoring at 1 and 10 crops, against stock
+loader   decoding and cropping on one core, against stock; with --peers, against FFCV and DALI
+scaling  2 ranks of one core against one rank, for DDP and AlexNet's split
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from trainer.config.compose import compose
+from trainer.data.dataset import open_splits
+from trainer.data.loader import Loader, in_turn
+from trainer.data.order import Plan
+from trainer.data.views import Views
+from trainer.hardware import choose_runtime
+from trainer.inference.evaluation import Evaluation
+from trainer.inference.sources import read_weights
+from trainer.parallel.mesh import Mesh
+
+SCRIPTS = Path(__file__).parent
+ON_GPU = torch.cuda.is_available()
+# Batch, and steps in each of two epochs, of which the second is timed.
+WORK = {"alexnet": (64, 5), "googlenet": (64, 3), "inceptionv3": (32, 3)}
+GPU_WORK = {"alexnet": (256, 60), "googlenet": (256, 40), "inceptionv3": (128, 40)}
+# What `keep_freed_memory` does for trainer.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+
+class Timing(NamedTuple):
+    rate: float
+    megabytes: float = 0  # resident in the largest process
+
+
+def run(*command: object, env: dict[str, str] | None = None) -> tuple[list[Any], float]:
+    """The JSON lines that a command prints, and its peak memory."""
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=os.environ | (env or {}),
+        )
+        assert process.stdout
+        lines = [json.loads(line) for line in process.stdout if line.startswith(b"{")]
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
+    return lines, usage.ru_maxrss / 1024
+
+
+def best_pass(*command: object, key: str = "images_per_second", **options: Any) -> Timing:
+    lines, megabytes = run(*command, **options)
+    return Timing(max(line[key] for line in lines), megabytes)
+
+
+def trainer(*words: object) -> tuple[list[Any], float]:
+    return run(sys.executable, "-m", "trainer", *words, "json=true")
+
+
+baseline = partial(best_pass, sys.executable, SCRIPTS / "baselines.py")
+
+
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def drawn_photos(folder: Path) -> list[Path]:
+    """Stand-ins with the size and weight of ImageNet's photos."""
+    random = np.random.default_rng(0)
+    for number in range(200):
+        smooth = Image.fromarray(random.integers(0, 256, (24, 32, 3), np.uint8)).resize((500, 375))
+        pixels = np.asarray(smooth) + random.normal(0, 9, (375, 500, 1))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+            folder / f"{number}.jpg", quality=95
+        )
+    return sorted(folder.glob("*.jpg"))
+
+
+class Benchmark:
+    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
+        self.args, self.scratch = args, scratch
+        found = args.photos.resolve().rglob("*") if args.photos else drawn_photos(scratch)
+        self.photos = sorted(path for path in found if path.suffix.lower() in (".jpg", ".jpeg"))
+        if not self.photos:
+            sys.exit(f"{args.photos} holds no JPEG files")
+        print(
+            f"{len(self.photos)} {'real' if args.photos else 'drawn'} photos, torch {torch.__version__}"
+        )
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def data_set(self, train: int, val: int = 2) -> Path:
+        root, photos = self.new_folder(), cycle(self.photos)
+        for split, count in (("train", train), ("val", val)):
+            for number in range(count):
+                link = root / split / f"class{number % 10}" / f"{number}.jpg"
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(next(photos))
+        return root
+
+    def compare(self, title: str, sides: dict[str, Callable[[], Timing]]) -> None:
+        """Ratios are to the first side."""
+        rounds = [[side() for side in sides.values()] for _ in range(self.args.rounds)]
+        best = [max(timings) for timings in zip(*rounds, strict=True)]
+        print(f"\n{title}")
+        for name, (rate, megabytes) in zip(sides, best, strict=True):
+            memory = f"{megabytes:8,.0f} MB" if megabytes else ""
+            print(f"  {name:<36}{rate:9,.1f} img/s {rate / best[0].rate:6.2f}x{memory}", flush=True)
+
+    def trained(self, root: Path, *settings: str) -> Timing:
+        output = self.new_folder()
+        _, megabytes = trainer(f"data.root={root}", "epochs=2", f"output={output}", *settings)
+        last = json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])
+        for file in output.glob("*.pt"):
+            file.unlink()
+        return Timing(last["images_per_second"], megabytes)
+
+    def packed(self, root: Path, *settings: str) -> Path:
+        output = self.new_folder()
+        trainer("pack", f"data.root={root}", f"output={output}", *settings)
+        return output
+
+    def train(self) -> None:
+        native = choose_runtime("auto", "auto").precision
+        for model in self.args.models:
+            batch, steps = (GPU_WORK if ON_GPU else WORK)[model]
+            root = self.data_set(batch * steps)
+            theirs = partial(baseline, "train", root, f"--model={model}", f"--batch-size={batch}")
+            settings = f"model={model}", f"batch_size={batch}", "devices=1", f"compile={ON_GPU}"
+            sides: dict[str, Callable[[], Timing]] = {"stock fp32": theirs}
+            for precision in dict.fromkeys([native] if ON_GPU else ["fp32", native]):
+                tuned = "--side=tuned", f"--precision={precision}"
+                sides[f"tuned {precision}"] = partial(theirs, *tuned, env=TUNED_ALLOCATOR)
+                sides[f"trainer {precision}"] = partial(
+                    self.trained, root, *settings, f"precision={precision}"
+                )
+            if ON_GPU:
+                sides["trainer, from a pack"] = partial(self.trained, self.packed(root), *settings)
+            self.compare(f"train {model}, batch {batch}", sides)
+
+    def eval(self) -> None:
+        for model in self.args.models:
+            output = self.new_folder()
+            trainer(
+                f"model={model}",
+                f"data.root={self.data_set(10)}",
+                "batch_size=10",
+                "epochs=1",
+                f"output={output}",
+            )
+            weights = read_weights(str(output))
+            for crops in (1, 10):
+                batch = (256 if ON_GPU else 64) // crops
+                root = self.data_set(10, batch * (20 if ON_GPU else 8 if model == "alexnet" else 2))
+                data = compose("eval", ["checkpoint=x", f"data.root={root}"])[0].data
+                scoring = Evaluation([weights], open_splits(data).val, data, "auto", crops=crops)
+                options = f"--model={model}", f"--crops={crops}", f"--batch-size={batch}"
+                sides = {
+                    "stock fp32": partial(
+                        baseline, "score", root, *options, key="val_images_per_second"
+                    ),
+                    "trainer fp32": partial(scored, scoring),
+                }
+                self.compare(f"eval {model}, {crops} crops", sides)
+
+    def loader(self) -> None:
+        root, peers = self.data_set(1000, 250), self.args.peers
+        small, raw = (
+            self.packed(root, "short_side=256", f"format={kind}") for kind in ("jpeg", "raw")
+        )
+        stock = partial(baseline, "load", root, "--workers=0", "--batch-size=50")
+        sides: dict[str, Callable[[], Timing]] = {
+            "stock, files": stock,
+            "trainer, files": partial(loaded, root),
+            "trainer, default pack": partial(loaded, self.packed(root)),
+            "trainer, JPEG pack of 256": partial(loaded, small),
+            "trainer, raw pack of 256": partial(loaded, raw),
+        }
+        for model in WORK:
+            sides[f"trainer, files, {model} paper"] = partial(
+                loaded, root, f"model={model}", "recipe=paper"
+            )
+        if peers:
+            peer = partial(best_pass, peers, SCRIPTS / "peers.py")
+            sides["DALI on CPU, files"] = partial(peer, "dali", root)
+            for mode, ours in (("jpg", small), ("raw", raw)):
+                file = self.scratch / f"{mode}.beton"
+                peer("ffcv-write", root, f"--output={file}", f"--mode={mode}")
+                sides[f"FFCV, {mode} of 256"] = partial(peer, "ffcv", file)
+                sizes = file.stat().st_size, (ours / "train.images").stat().st_size
+                print(
+                    f"stored as {mode}: FFCV {sizes[0] / 1e6:.1f} MB, trainer {sizes[1] / 1e6:.1f} MB"
+                )
+        with on_cores(1):
+            self.compare("random resized crops of 224 with flips, one core", sides)
+            for crops in (1, 10, 144):
+                theirs = (
+                    {"stock": partial(stock, "--split=val", f"--crops={crops}")}
+                    if crops < 144
+                    else {}
+                )
+                self.compare(
+                    f"{crops} test crops, one core",
+                    theirs | {"trainer": partial(loaded, root, crops=crops)},
+                )
+        for name, source in (("files", root), ("JPEG pack of 256", small)):
+            by_cores = {f"{count} cores": partial(loaded, source, cores=count) for count in (1, 2)}
+            self.compare(f"trainer, {name}", by_cores)
+        many = self.data_set(5000)
+        writers: dict[str, Callable[[], Timing]] = {
+            "trainer, whole command": partial(self.packing, many, 5000)
+        }
+        if peers:
+            writers = {"FFCV": partial(peer, "ffcv-write", many, f"--output={file}")} | writers
+        self.compare("writing a JPEG pack of 256, all cores", writers)
+
+    def packing(self, root: Path, images: int) -> Timing:
+        start = time.perf_counter()
+        self.packed(root, "short_side=256")
+        return Timing(images / (time.perf_counter() - start))
+
+    def scaling(self) -> None:
+        for model, parallel, batch in (("googlenet", "ddp", 16), ("alexnet", "split", 32)):
+
+            def ranks(count: int, *settings: str, batch: int = batch) -> Timing:
+                with on_cores(len(os.sched_getaffinity(0)) if ON_GPU else count):
+                    root = self.data_set(count * batch * (100 if ON_GPU else 3))
+                    return self.trained(
+                        root, f"devices={count}", f"batch_size={count * batch}", *settings
+                    )
+
+            sides: dict[str, Callable[[], Timing]] = {
+                "1 rank": partial(ranks, 1, f"model={model}"),
+                f"2 ranks, {parallel}": partial(ranks, 2, f"model={model}", f"parallel={parallel}"),
+            }
+            self.compare(f"scaling {model}, {batch} images a rank", sides)
+
+
+def scored(scoring: Evaluation) -> Timing:
+    """Unlike the baseline's, this time includes building the network."""
+    rates = []
+    for _ in range(2):
+        start = time.perf_counter()
+        scoring(Mesh())
+        rates.append(len(scoring.index) / (time.perf_counter() - start))
+    return Timing(max(rates))
+
+
+def loaded(root: Path, *settings: str, crops: int | None = None, cores: int = 1) -> Timing:
+    config = compose("train", [f"data.root={root}", *settings])[0]
+    splits = open_splits(config.data)
+    index = splits.val if crops else splits.train
+    plan, rates = Plan(len(index), 50, 4, 0, config.augment, 224, 32), []
+    with on_cores(cores), Loader(cores) as loader:
+        for epoch in range(plan.epochs):
+            orders = plan.orders(epoch * plan.steps_per_epoch)
+            if crops:
+                orders = in_turn(np.arange(len(index))[: 2500 // crops], Views(224, 256, crops), 10)
+            start = time.perf_counter()
+            images = sum(len(batch.pixels) for batch in loader.batches(index, orders))
+            rates.append(images / (time.perf_counter() - start))
+    return Timing(max(rates[1:]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "parts", nargs="*", default=["train", "loader"], help="train eval loader scaling"
+    )
+    parser.add_argument("--photos", type=Path, help="a folder of JPEG files; drawn ones by default")
+    parser.add_argument("--models", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument(
+        "--peers", type=Path, help="the Python of an environment with FFCV and DALI"
+    )
+    args = parser.parse_args()
+    if unknown := set(args.parts) - {"train", "eval", "loader", "scaling"}:
+        parser.error(f"there is no part called {unknown.pop()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = Benchmark(args, Path(scratch))
+        for part in args.parts:
+            getattr(benchmark, part)()
+
+
+if __name__ == "__main__":
+    main()
