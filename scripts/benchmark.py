@@ -107,9 +107,8 @@ class Benchmark:
         self.photos = sorted(path for path in found if path.suffix.lower() in (".jpg", ".jpeg"))
         if not self.photos:
             sys.exit(f"{args.photos} holds no JPEG files")
-        print(
-            f"{len(self.photos)} {'real' if args.photos else 'drawn'} photos, torch {torch.__version__}"
-        )
+        kind = "real" if args.photos else "drawn"
+        print(f"{len(self.photos)} {kind} photos, torch {torch.__version__}")
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -212,10 +211,8 @@ class Benchmark:
                 file = self.scratch / f"{mode}.beton"
                 peer("ffcv-write", root, f"--output={file}", f"--mode={mode}")
                 sides[f"FFCV, {mode} of 256"] = partial(peer, "ffcv", file)
-                sizes = file.stat().st_size, (ours / "train.images").stat().st_size
-                print(
-                    f"stored as {mode}: FFCV {sizes[0] / 1e6:.1f} MB, trainer {sizes[1] / 1e6:.1f} MB"
-                )
+                sizes = [each.stat().st_size / 1e6 for each in (file, ours / "train.images")]
+                print(f"stored as {mode}: FFCV {sizes[0]:.1f} MB, trainer {sizes[1]:.1f} MB")
         with on_cores(1):
             self.compare("random resized crops of 224 with flips, one core", sides)
             for crops in (1, 10, 144):

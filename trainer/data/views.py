@@ -16,6 +16,8 @@ FILTERS = {
 }
 # Section 7 of the GoogLeNet paper, for a network whose usual short side is 256.
 SCALES = (256, 288, 320, 352)
+# A longer strip could fill memory if resized whole. Resizing just its squares differs by rounding.
+MAX_ASPECT = 16
 
 
 @dataclass(frozen=True)
@@ -37,28 +39,37 @@ class Views:
 
     def of(self, image: Image.Image) -> Iterator[np.ndarray]:
         if self.crops == 1:
-            yield np.asarray(self._square(image, self.resize, self.crop))
+            yield from map(np.asarray, self._squares(image, self.resize, self.crop))
         elif self.crops == 10:
-            yield from self._five(self._square(image, self.resize, self.resize))
+            yield from self._five(next(self._squares(image, self.resize, self.resize)))
         else:
-            for scale in SCALES:
-                side = round(self.resize * scale / SCALES[0])
-                for position in (0, 0.5, 1):
-                    square = self._square(image, side, side, position)
+            for side in (round(self.resize * scale / SCALES[0]) for scale in SCALES):
+                for square in self._squares(image, side, side, (0, 0.5, 1)):
                     yield from self._five(square)
-                    yield np.asarray(self._square(square, self.crop, self.crop))
+                    yield np.asarray(next(self._squares(square, self.crop, self.crop)))
 
-    def _square(self, image: Image.Image, short: int, side: int, at: float = 0.5) -> Image.Image:
-        """A square of the image resized to a short side of `short`; the rest is never computed."""
-        width, height = (int(short * each / min(image.size)) for each in image.size)
-        left, top = round((width - side) * at), round((height - side) * at)
-        box = (
-            left * image.width / width,
-            top * image.height / height,
-            (left + side) * image.width / width,
-            (top + side) * image.height / height,
+    def _squares(
+        self, image: Image.Image, short: int, side: int, positions: Sequence[float] = (0.5,)
+    ) -> Iterator[Image.Image]:
+        """Squares of the image once its short side is resized to `short`."""
+        size = width, height = (
+            int(short * image.width / min(image.size)),
+            int(short * image.height / min(image.size)),
         )
-        return image.resize((side, side), FILTERS[self.interpolation], box)
+        method = FILTERS[self.interpolation]
+        resized = image.resize(size, method) if max(size) <= MAX_ASPECT * short else None
+        for at in positions:
+            left, top = round((width - side) * at), round((height - side) * at)
+            if resized:
+                yield resized.crop((left, top, left + side, top + side))
+            else:
+                box = (
+                    left * image.width / width,
+                    top * image.height / height,
+                    (left + side) * image.width / width,
+                    (top + side) * image.height / height,
+                )
+                yield image.resize((side, side), method, box)
 
     def _five(self, square: Image.Image) -> Iterator[np.ndarray]:
         pixels, far = np.asarray(square), square.width - self.crop

@@ -91,7 +91,8 @@ def _from_elsewhere(path: Path, contents: Any, model: ModelConfig | None) -> Wei
     steps = usual_preprocessing(model)
     say(
         f"{path} names no classes or preprocessing; assuming "
-        f"{'ImageNet' if count == 1000 else 'numbered'} classes, crop {steps.crop}, mean {steps.mean}"
+        f"{'ImageNet' if count == 1000 else 'numbered'} classes, crop {steps.crop} "
+        f"and mean {steps.mean}"
     )
     return Weights(model, tensors, classes, steps)
 

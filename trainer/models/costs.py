@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from trainer.models.layers import Unit
+from trainer.models.layers import GridPool, ResponseNorm, Unit
 
 
 class Layer(TypedDict):
@@ -26,16 +26,21 @@ def layer_costs(model: nn.Module, shape: tuple[int, ...]) -> tuple[list[Layer], 
     counter, layers = FlopCounterMode(display=False), list[Layer]()
     names = dict(_leaves(model, ""))
     before: list[int] = []
+    uncounted: list[int] = []
 
     def leave(module: nn.Module, inputs: Any, output: Any) -> None:
         output = output if isinstance(output, Tensor) else output[0]
+        cost = (counter.get_total_flops() - before.pop()) // 2
+        if isinstance(module, ResponseNorm | GridPool):  # sums, which we write as matrix products
+            uncounted.append(cost)
+            cost = 0
         layers.append(
             Layer(
                 name=names[module],
                 type=_describe(module),
                 shape=list(output.shape[1:]),
                 parameters=count_parameters(module),
-                multiply_adds=(counter.get_total_flops() - before.pop()) // 2,
+                multiply_adds=cost,
             )
         )
 
@@ -44,7 +49,7 @@ def layer_costs(model: nn.Module, shape: tuple[int, ...]) -> tuple[list[Layer], 
         module.register_forward_hook(leave)
     with counter:
         model.eval()(torch.empty(1, *shape, device="meta"))
-    return layers, counter.get_total_flops() // 2
+    return layers, counter.get_total_flops() // 2 - sum(uncounted)
 
 
 def _leaves(module: nn.Module, name: str) -> list[tuple[nn.Module, str]]:

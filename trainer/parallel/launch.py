@@ -5,6 +5,7 @@ import os
 import socket
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
@@ -86,14 +87,25 @@ def _connect(kind: str, store_file: str | None) -> None:
             raise UserError(f"RANK and WORLD_SIZE are set but {min(missing)} is not; use torchrun")
         # torchrun keeps its store across restarts, with the dead ranks' addresses still in it.
         shared, _, _ = next(dist.rendezvous("env://", rank, size))
-        store = dist.PrefixStore(_attempt(shared, rank), shared)
+        store = dist.PrefixStore(_agree_on_prefix(shared, rank, size), shared)
     backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size)
     atexit.register(dist.destroy_process_group)
 
 
-def _attempt(store: dist.Store, rank: int) -> str:
-    return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+def _agree_on_prefix(store: dist.Store, rank: int, size: int) -> str:
+    """A name that no earlier attempt used. Each rank asks for it under a new name of its own."""
+    mine = uuid.uuid4().hex
+    if rank:
+        store.set(f"asking/{rank}", mine)
+        prefix = store.get(f"answer/{mine}").decode()
+        store.add(f"joined/{prefix}", 1)
+        return prefix
+    while store.add(f"joined/{mine}", 0) < size - 1:
+        for other in range(1, size):
+            store.set(f"answer/{store.get(f'asking/{other}').decode()}", mine)
+        time.sleep(0.05)
+    return mine
 
 
 def _join(kind: str, towers: int, store_file: str | None) -> Mesh:

@@ -1,0 +1,14 @@
+# @package _global_
+# tbd
+defaults:
+  - /optimizer: nesterov
+  - /schedule: linear
+  - /augment: fast
+  - _self_
+
+loss:
+  label_smoothing: 0.1
+epochs: 54
+recipe:
+  batch_size: 256
+  lr: 0.1

@@ -1,0 +1,58 @@
+"""Binary codes against exact search and random projections, and the time of one large query."""
+
+import argparse
+import timeit
+
+import numpy as np
+
+from trainer.config.compose import compose
+from trainer.data.dataset import open_splits
+from trainer.data.loader import Loader
+from trainer.data.unreadable import UnreadableFiles
+from trainer.hardware import choose_runtime, tune_process
+from trainer.inference.classifier import Classifier, Inference, read_one
+from trainer.inference.codes import Encoder, train_encoder
+from trainer.inference.features import FEATURES, cached_features
+from trainer.inference.search import Matches, nearest_codes, nearest_features
+
+BITS, TOP = 256, 10
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", help="the data set")
+    parser.add_argument("--checkpoint", default="pretrained:inceptionv3")
+    parser.add_argument("--images", type=int, default=2200, help="one in 11 is a query")
+    args = parser.parse_args()
+    data = compose("train", [f"data.root={args.root}"])[0].data
+    index, weights = open_splits(data).train, read_one([args.checkpoint], None)
+    index, runtime = index.select(index.spaced(args.images)), choose_runtime("auto", "auto")
+    tune_process(runtime)
+    inference = Inference([Classifier.of(weights, runtime.device)], runtime)
+    with Loader(None) as loader:
+        folder = cached_features(weights, inference, UnreadableFiles(index, 0), loader)
+    features, is_query = np.load(folder / FEATURES), np.arange(len(index)) % 11 == 0
+    stored, queries = features[~is_query], features[is_query]
+
+    def precision(matches: list[Matches]) -> str:
+        found = index.labels[~is_query][[[row for row, _ in each] for each in matches]]
+        return f"{(found == index.labels[is_query, None]).mean():.1%}"
+
+    def searched(encoder: Encoder) -> list[Matches]:
+        words = encoder(stored).T.copy()
+        return [nearest_codes(words, code, TOP) for code in encoder(queries)]
+
+    random, trained = np.random.default_rng(0), train_encoder(stored, BITS)
+    print(f"same-class precision at {TOP}, {len(queries)} queries among {len(stored):,} photos")
+    print("  exact", precision(nearest_features(stored, queries, TOP)))
+    print("  auto-encoder", precision(searched(trained)))
+    for _ in range(3):
+        projection = trained._replace(weight=random.normal(size=trained.weight.shape))
+        print("  random projections", precision(searched(projection)))
+    words = random.integers(2**64, size=(BITS // 64, 1_281_167), dtype=np.uint64)
+    seconds = timeit.timeit(lambda: nearest_codes(words, words[:, 0], TOP), number=20) / 20
+    print(f"one query among {words.shape[1]:,} codes: {seconds * 1000:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""What shrinking costs: pretrained:inceptionv3 on ImageNet photos, before and after `pack`."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from trainer import cli
+from trainer.config.compose import compose
+from trainer.data.dataset import open_validation
+from trainer.inference.evaluation import Evaluation
+from trainer.inference.pretrained import pretrained
+from trainer.inference.scoring import Scores
+from trainer.parallel.mesh import Mesh
+
+
+def scores_on(root: Path) -> Scores:
+    weights = pretrained("inceptionv3")
+    data = compose("train", [f"data.root={root}"])[0].data
+    return Evaluation([weights], open_validation(data, weights.classes, []), data, "auto")(Mesh())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="JPEG files whose names start with their wnid")
+    parser.add_argument("--sides", type=int, nargs="+", default=[256, 352])
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        source, photos = Path(scratch, "source"), sorted(args.photos.resolve().glob("n*.JPEG"))
+        for photo in photos:
+            (source / "val" / photo.name[:9]).mkdir(parents=True, exist_ok=True)
+            (source / "val" / photo.name[:9] / photo.name).symlink_to(photo)
+        original = scores_on(source)
+        print("original", original.summary())
+        for side in args.sides:
+            pack = Path(scratch, str(side))
+            settings = f"output={pack}", f"short_side={side}", "shrink_val=true"
+            cli.run(["pack", f"data.root={source}", *settings])
+            scores = scores_on(pack)
+            agreement = (scores.predicted == original.predicted).mean()
+            print(side, scores.summary(), f"same answer {agreement:.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

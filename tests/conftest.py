@@ -1,0 +1,78 @@
+import io
+import json
+import os
+from contextlib import redirect_stdout
+from pathlib import Path
+
+# Before torch is imported: the tests run side by side, and spinning threads would starve them.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import hypothesis
+import pytest
+
+from tests.photos import write_classes
+from tests.runs import TINY
+from trainer import cli
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    shared = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    os.environ.setdefault("HF_HOME", str(shared / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))
+
+
+@pytest.fixture(scope="session")
+def trainer():
+    """Runs a command in this process and returns its JSON result."""
+
+    def run(*words):
+        with redirect_stdout(io.StringIO()) as printed:
+            cli.run([*map(str, words), "json=true"])
+        return json.loads(printed.getvalue())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes of 8 training and 3 validation photos. Do not change it."""
+    root = tmp_path_factory.mktemp("photos")
+    write_classes(root / "train", ["blue", "green", "red"], 8)
+    write_classes(root / "val", ["blue", "green", "red"], 3, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def finished_run(private_cache, tmp_path_factory, trainer, photos):
+    """`TINY`, trained on `photos` without a break. Do not change it."""
+    folder = tmp_path_factory.mktemp("run")
+    trainer(*TINY, f"data.root={photos}", f"output={folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "TRAINER_TEST_DATA" not in os.environ:
+        pytest.skip("TRAINER_TEST_DATA does not name the folder of real photos")
+    return Path(os.environ["TRAINER_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def published_weights(private_cache):
+    from trainer.errors import UserError
+    from trainer.inference.pretrained import pretrained
+
+    try:
+        return pretrained("inceptionv3")
+    except UserError as error:
+        pytest.skip(str(error))
