@@ -35,6 +35,8 @@ from trainer.inference.sources import read_weights
 from trainer.parallel.mesh import Mesh
 
 SCRIPTS = Path(__file__).parent
+# train is first because a child's peak memory starts from this process's.
+PARTS = ("train", "eval", "loader", "scaling")
 ON_GPU = torch.cuda.is_available()
 # Batch, and steps in each of two epochs, of which the second is timed.
 WORK = {"alexnet": (64, 5), "googlenet": (64, 3), "inceptionv3": (32, 3)}
@@ -122,13 +124,15 @@ class Benchmark:
                 link.symlink_to(next(photos))
         return root
 
-    def compare(self, title: str, sides: dict[str, Callable[[], Timing]]) -> None:
+    def compare(
+        self, title: str, sides: dict[str, Callable[[], Timing]], with_memory: bool = False
+    ) -> None:
         """Ratios are to the first side."""
         rounds = [[side() for side in sides.values()] for _ in range(self.args.rounds)]
         best = [max(timings) for timings in zip(*rounds, strict=True)]
         print(f"\n{title}")
         for name, (rate, megabytes) in zip(sides, best, strict=True):
-            memory = f"{megabytes:8,.0f} MB" if megabytes else ""
+            memory = f"{megabytes:8,.0f} MB" if with_memory else ""
             print(f"  {name:<36}{rate:9,.1f} img/s {rate / best[0].rate:6.2f}x{memory}", flush=True)
 
     def trained(self, root: Path, *settings: str) -> Timing:
@@ -160,7 +164,7 @@ class Benchmark:
                 )
             if ON_GPU:
                 sides["trainer, from a pack"] = partial(self.trained, self.packed(root), *settings)
-            self.compare(f"train {model}, batch {batch}", sides)
+            self.compare(f"train {model}, batch {batch}", sides, with_memory=True)
 
     def eval(self) -> None:
         for model in self.args.models:
@@ -229,17 +233,19 @@ class Benchmark:
             by_cores = {f"{count} cores": partial(loaded, source, cores=count) for count in (1, 2)}
             self.compare(f"trainer, {name}", by_cores)
         many = self.data_set(5000)
-        writers: dict[str, Callable[[], Timing]] = {
-            "trainer, whole command": partial(self.packing, many, 5000)
-        }
+        writers: dict[str, Callable[[], Timing]] = {"trainer": partial(self.packing, many, 5000)}
         if peers:
             writers = {"FFCV": partial(peer, "ffcv-write", many, f"--output={file}")} | writers
         self.compare("writing a JPEG pack of 256, all cores", writers)
 
     def packing(self, root: Path, images: int) -> Timing:
-        start = time.perf_counter()
-        self.packed(root, "short_side=256")
-        return Timing(images / (time.perf_counter() - start))
+        """Without the time to start, which the peer's figure leaves out too."""
+        seconds = []
+        for source in (self.data_set(10), root):
+            start = time.perf_counter()
+            self.packed(source, "short_side=256")
+            seconds.append(time.perf_counter() - start)
+        return Timing((images - 10) / (seconds[1] - seconds[0]))
 
     def scaling(self) -> None:
         for model, parallel, batch in (("googlenet", "ddp", 16), ("alexnet", "split", 32)):
@@ -298,11 +304,11 @@ def main() -> None:
         "--peers", type=Path, help="the Python of an environment with FFCV and DALI"
     )
     args = parser.parse_args()
-    if unknown := set(args.parts) - {"train", "eval", "loader", "scaling"}:
+    if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part called {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(args, Path(scratch))
-        for part in args.parts:
+        for part in sorted(args.parts, key=PARTS.index):
             getattr(benchmark, part)()
 
 

@@ -12,7 +12,8 @@ import trainer as package
 from tests.runs import settings
 from trainer import cli
 from trainer.config.checks import CHOICES
-from trainer.config.compose import CONF, compose, setting_names
+from trainer.config import CONF
+from trainer.config.compose import compose, setting_names
 from trainer.config.schema import SCHEMAS
 from trainer.errors import UserError
 
@@ -102,8 +103,7 @@ def test_every_recipe_takes_every_optimizer(recipe):
 
 @pytest.mark.parametrize("command", SCHEMAS)
 def test_help_has_an_example_and_every_key(command, capsys):
-    with pytest.raises(SystemExit):
-        compose(command, ["--help"])
+    cli.run([command, "--help"])
     text = capsys.readouterr().out
     assert "\n  trainer " in text
     keys = {name for name in setting_names(SCHEMAS[command]) if "." not in name}

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 
-from trainer.config.compose import compose
+from trainer.config import CONF
 from trainer.config.schema import SCHEMAS
 from trainer.console import printable, say
 from trainer.errors import Interrupted, UserError
@@ -27,6 +27,14 @@ def split_command(words: list[str]) -> tuple[str, list[str]]:
 def run(words: list[str]) -> None:
     adopt_slurm()
     command, settings = split_command(words)
+    if {"-h", "--help"} & set(settings):
+        print(
+            "\n".join((CONF / f"help/{name}.txt").read_text() for name in (command, "footer")),
+            end="",
+        )
+        return
+    from trainer.config.compose import compose  # Hydra takes half a second, which help is spared
+
     for config in compose(command, settings):
         importlib.import_module(f"trainer.commands.{command}").run(config)
 

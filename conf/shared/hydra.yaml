@@ -10,14 +10,5 @@ hydra:
     dir: .
   sweep:
     dir: ${oc.env:TRAINER_SWEEP_FOLDER}
-  help:
-    app_name: trainer
-    footer: |
-      Commands: train (the default), eval, predict, pack, kfold, summary, filters, neighbors,
-      export, bench. Each has its own --help. Add `--cfg job` to see every value without running,
-      or --multirun to sweep, as in seed=0,1,2.
-    template: |
-      ${hydra.help.header}
-      ${hydra.help.footer}
 
 json: false

@@ -119,26 +119,30 @@ def test_a_run_passes_from_the_split_to_one_device_to_ddp(trainer, command):
         torch.testing.assert_close(load("run")[key], load("unbroken")[key], rtol=1e-2, atol=2e-3)
 
 
-def test_two_torchrun_agents_finish_after_one_is_killed(command, on_two_ranks):
+@pytest.mark.parametrize("victim", ["host", "rank"])
+def test_two_torchrun_agents_finish_after_a_kill(command, on_two_ranks, victim):
     torchrun = [
         *("-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1", "--max-restarts=3"),
         *("--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--rdzv-id=test"),
         "--local-addr=127.0.0.1",
     ]
     env = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    if victim == "host":  # otherwise torchrun never tells a new agent where the others are
+        env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
 
     def agent(is_host):
         options = f"--rdzv-conf=is_host={is_host},keep_alive_interval=1,last_call_timeout=1"
         return started(*command, launcher=[*torchrun, options, "-m", "trainer"], env=env)
 
-    with agent(1) as first:
-        with agent(0) as second:
-            wait_until(SAVED, second)
-            kill_tree(second)
+    with ExitStack() as stack:
+        first, second = (stack.enter_context(agent(is_host)) for is_host in (1, 0))
+        wait_until(SAVED, second)
+        kill_tree(second if victim == "host" else psutil.Process(second.pid).children()[0])
         assert len(load("run")["progress"]["history"]) < 2
-        with agent(0) as replacement:
-            errors = first.communicate(timeout=180)[1], replacement.communicate(timeout=60)[1]
-    assert (first.returncode, replacement.returncode) == (0, 0), "\n".join(errors)
+        if victim == "host":
+            second = stack.enter_context(agent(0))
+        errors = [each.communicate(timeout=180)[1] for each in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), "\n".join(errors)
     assert_same_run("run", on_two_ranks)
 
 

@@ -17,16 +17,15 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
+from trainer.config import CONF
 from trainer.config.checks import check
 from trainer.config.overrides import quote_paths
 from trainer.config.schema import SCHEMAS
 from trainer.errors import UserError
 
-CONF = Path(__file__).parent.parent / "conf"
-
 
 def compose(command: str, words: list[str]) -> list[Any]:
-    """Empty when Hydra answered by itself, as it does for --help and --cfg."""
+    """Empty when Hydra answered by itself, as it does for --cfg."""
     multirun = bool({"-m", "--multirun"} & set(words))
     configs: list[Any] = []
     composed: list[DictConfig] = []

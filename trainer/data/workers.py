@@ -11,6 +11,13 @@ from trainer.processes import Child, usable_cores
 # Calls that wait at each worker, so that it never idles while the parent is busy.
 DEPTH = 3
 MAX_DEFAULT_WORKERS = 32
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc hands each photo's buffers back to the kernel, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 class Workers:
@@ -18,8 +25,7 @@ class Workers:
 
     def __init__(self, count: int | None, shared_fds: Sequence[int] = ()) -> None:
         count = min(usable_cores(), MAX_DEFAULT_WORKERS) if count is None else count
-        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self.children = [Child("a loader worker", one_thread, shared_fds) for _ in range(count)]
+        self.children = [Child("a loader worker", _ENVIRONMENT, shared_fds) for _ in range(count)]
         self._waiting: deque[Child] = deque()
 
     def __len__(self) -> int:
