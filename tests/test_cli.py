@@ -86,7 +86,7 @@ def test_home_and_ensembles():
 
 
 def test_jobs_of_a_sweep_never_share_a_folder(tmp_path):
-    configs = compose("train", ["-m", "seed=1,2", "output=runs/s"])
+    configs = compose("train", ["seed=1,2", "-m", "output=runs/s"])
     assert [(each.seed, each.output) for each in configs] == [(1, "runs/s/0"), (2, "runs/s/1")]
     assert not list(tmp_path.iterdir())
 

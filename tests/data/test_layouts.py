@@ -193,6 +193,14 @@ def test_hidden_and_stray_files_change_nothing(root):
     assert_is_the_set(root)
 
 
+def test_a_class_may_be_called_train(root):
+    write_classes(root / "vehicles", ["car", "train"], 2)
+    assert open_splits(data_at(root / "vehicles")).train.classes == ["car", "train"]
+    write_classes(root / "unlabelled", ["test", "train"], 2)
+    with pytest.raises(UserError, match="no training images"):
+        open_splits(data_at(root / "unlabelled"))
+
+
 def test_links_and_files_without_an_extension_count(root, photos):
     write(root / "train/mine/photo", tinted(0, 0))
     (root / "train/linked").symlink_to(photos / "train/red")

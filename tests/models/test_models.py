@@ -185,7 +185,9 @@ def test_compiles_as_one_graph(name):
     model = place(model_of(f"model={name}", "model.dropout=0"), CPU)
     x = torch.randn(2, 96, 96, 3).permute(0, 3, 1, 2)
     torch.compiler.reset()
-    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    compiled = torch.compile(
+        model, fullgraph=True, backend="aot_eager" if name == "alexnet" else "eager"
+    )
     torch.testing.assert_close(compiled(x).logits, model(x).logits, rtol=1e-3, atol=1e-3)
 
 

@@ -23,10 +23,14 @@ from trainer.config.overrides import quote_paths
 from trainer.config.schema import SCHEMAS
 from trainer.errors import UserError
 
+_MULTIRUN = {"-m", "--multirun"}
+
 
 def compose(command: str, words: list[str]) -> list[Any]:
     """Empty when Hydra answered by itself, as it does for --cfg."""
-    multirun = bool({"-m", "--multirun"} & set(words))
+    multirun = bool(_MULTIRUN & set(words))
+    # argparse refuses a flag in the middle of the overrides.
+    words = sorted(words, key=lambda word: word not in _MULTIRUN)
     configs: list[Any] = []
     composed: list[DictConfig] = []
     collect = hydra.main(str(CONF), command, version_base="1.3")(

@@ -11,6 +11,7 @@ from trainer.config.schema import DataConfig
 from trainer.console import say
 from trainer.data import classes, demo, imagenette, strata
 from trainer.data.index import Entry, Index
+from trainer.data.layouts.folders import UNSPLIT
 from trainer.data.layouts.tree import IMAGE_NAME, Tree
 from trainer.data.scan import scan
 from trainer.errors import UserError
@@ -47,7 +48,8 @@ def open_split(data: DataConfig, split: str) -> Index | None:
     index = scan(root, split)
     if index is None:
         return None
-    say(f"{split}: {len(index):,} images in {root} ({'; '.join([index.layout, *index.notes[:4]])})")
+    name = "found" if index.layout == UNSPLIT else split
+    say(f"{name}: {len(index):,} images in {root} ({'; '.join([index.layout, *index.notes[:4]])})")
     if not classes.is_numbered(index):
         return index
     names, source = classes.number_names(index, data.names, whole=split == "train")
@@ -131,7 +133,7 @@ def _without_validation_split(data: DataConfig, held_out: list[str]) -> Index:
             f"only {found} of the {len(held_out)} images that the run held out are in "
             f"{index.root}; restore them, or put the images to score under val/"
         )
-    if "unsplit" not in index.layout:
+    if index.layout != UNSPLIT:
         raise UserError(f"{index.root} has a training split but no validation split to score")
     say("val: there is no such split, so every image is scored")
     return index

@@ -58,7 +58,7 @@ def _saved_bytes_per_image(learner: Learner, crop: int) -> float:
 
         def note(tensor: Tensor) -> Tensor:
             storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-            return tensor
+            return tensor.detach()
 
         batch = torch.zeros(images, crop, crop, 3).permute(0, 3, 1, 2)
         statistics = {name: each.clone() for name, each in learner.model.named_buffers()}

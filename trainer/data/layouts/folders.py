@@ -5,21 +5,31 @@ from collections.abc import Iterator
 
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import tars
-from trainer.data.layouts.tree import IMAGE_NAME, Tree
+from trainer.data.layouts.tree import IMAGE_NAME, SPLIT_NAMES, Tree
+
+UNSPLIT = "class folders, unsplit"
 
 
 def read(tree: Tree, split: str) -> Index | None:
-    folder = tree.split_folder(split)
+    folder = "" if split == "train" and _is_unsplit(tree) else tree.split_folder(split)
     if folder is None:
-        has_splits = (
-            tree.split_folder("val") or tars.official(tree, "train") or tars.official(tree, "val")
-        )
-        if split == "val" or has_splits:
-            return None
-        folder = ""
-    layout = "class folders" if folder else "class folders, unsplit"
+        return None
+    layout = "class folders" if folder else UNSPLIT
     index = Index.build(tree.root, layout, _entries(tree, folder))
     return index if len(index) else None
+
+
+def _is_unsplit(tree: Tree) -> bool:
+    if tree.split_folder("val") or any(tars.official(tree, split) for split in SPLIT_NAMES):
+        return False
+    train = tree.split_folder("train")
+    if train is None:
+        return True
+    # Beside car/ and boat/, a train/ with only photos in it is a class. Beside test/ it is not.
+    subfolders, files = tree.children(train)
+    siblings = {name.lower() for name in tree.children("")[0]} - {train.lower()}
+    is_flat = not subfolders and any(map(IMAGE_NAME.search, files))
+    return is_flat and bool(siblings) and not any(name.startswith("test") for name in siblings)
 
 
 def _entries(tree: Tree, folder: str) -> Iterator[Entry]:
