@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import trainer as package
 from tests.runs import settings
 from trainer import cli
-from trainer.config.checks import CHOICES
 from trainer.config import CONF
+from trainer.config.checks import CHOICES
 from trainer.config.compose import compose, setting_names
 from trainer.config.schema import SCHEMAS
 from trainer.errors import UserError

@@ -2,6 +2,7 @@ name: inceptionv3
 size: 299
 dropout: 0.2
 conv: auto # direct, fft
+init: he # small (before BatchNorm)
 activation: relu # tanh, sigmoid
 norm: batch # none
 pool: max # average

@@ -109,6 +109,15 @@ def test_lists_take_spaces_in_names(root):
     assert [index.classes[at] for at in index.labels] == ["sea lion", "cat"]
 
 
+def test_lists_take_another_unicode_form_and_whole_numbers_with_a_point(root):
+    write(root / "train" / unicodedata.normalize("NFD", "été.jpg"), b"")
+    write(root / "train.csv", "été.jpg,12.0\n")
+    assert open_split(data_at(root), "train").classes == ["12"]
+    write(root / "train.csv", "12,été.jpg\n")
+    with pytest.raises(UserError, match=r"train\.csv line 1 is not an image followed by"):
+        open_split(data_at(root), "train")
+
+
 def cut(path, size):
     write(path, path.read_bytes()[:size])
 

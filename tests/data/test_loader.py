@@ -53,3 +53,15 @@ def test_a_worker_ignores_stop_signals_and_its_death_is_reported(photos):
         worker.kill()
         with pytest.raises(UserError, match="worker was killed by SIGKILL"):
             list(epoch(loader, index))
+
+
+def test_workers_hold_no_copy_of_the_index(photos):
+    few = open_images([str(photos)])
+    many = few.select(np.arange(1_280_000) % len(few))
+    sizes = []
+    for index in (few, many):
+        with Loader(1) as loader:
+            for _ in loader.batches(index, in_turn(index.spaced(2000), Views(8, 8), 100)):
+                pass
+            sizes.append(psutil.Process(loader.workers.children[0].process.pid).memory_info().rss)
+    assert sizes[1] - sizes[0] < many.table.nbytes / 10

@@ -79,7 +79,7 @@ def test_it_learns_and_does_not_warn(trainer, tmp_path, capsys):
 
 def test_a_loss_stuck_at_chance_is_pointed_out(trainer, photos, capsys):
     trainer(*TINY, f"data.root={photos}", "optimizer.lr=0")
-    assert capsys.readouterr().err.count("still at chance") == 1
+    assert capsys.readouterr().err.count("no better than chance") == 1
 
 
 def test_a_slow_loader_is_blamed(trainer, photos, capsys, monkeypatch):

@@ -166,3 +166,17 @@ def test_a_step_never_reads_a_value_back_from_the_device(model):
     each.average.__init__(each.model, each.average.model.to("meta"), 0.9)
     each.updater = Updater(each.model, each.config.optimizer)
     assert each.step(*(part.to("meta") for part in batch(96)), 0, 0.1).is_meta
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_alexnet_leaves_chance_at_its_default_rate(seed):
+    each = learner("model=alexnet", "batch_size=10", f"seed={seed}")
+    recipe, labels = each.config.recipe, torch.arange(10)
+    patterns = F.interpolate(torch.randn(10, 3, 4, 4), 64)
+    rate = recipe.lr * 10 / recipe.batch_size
+    losses = [
+        each.step(patterns + 0.1 * torch.randn(10, 3, 64, 64), labels, step, rate)[1]
+        for step in range(15)
+    ]
+    assert losses[0] == pytest.approx(math.log(10), abs=0.1)
+    assert losses[-1] < 0.9 * math.log(10)

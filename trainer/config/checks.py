@@ -61,14 +61,15 @@ RANGES: list[tuple[str, float, float, str]] = [
     ("from 8 to 4096", 8, 4096, "code_bits"),
 ]
 
-_SHARED = {"name", "size", "dropout", "conv", "activation", "norm", "pool"}
+_SHARED = {"name", "size", "dropout", "conv", "init", "activation", "norm", "pool"}
 MODEL_SETTINGS = {
-    "alexnet": _SHARED | {"init", "lrn_alpha", "pool_overlap", "towers"},
-    "googlenet": _SHARED | {"init", "lrn_alpha", "pool_overlap", "bottleneck"},
+    "alexnet": _SHARED | {"lrn_alpha", "pool_overlap", "towers"},
+    "googlenet": _SHARED | {"lrn_alpha", "pool_overlap", "bottleneck"},
     "inceptionv2": _SHARED,
     "inceptionv3": _SHARED | {"factorize"},
     "torchvision": {"name", "size", "arch"},
 }
+PAPER_INITS = {"alexnet": ("authors", "text"), "googlenet": ("caffe",)}
 SMALLEST_CROP = {"alexnet": 64, "inceptionv3": 75}
 
 
@@ -117,7 +118,7 @@ def _check_model(model: ModelConfig, data: DataConfig | None) -> None:
         raise UserError("model=torchvision needs a network, such as model.arch=resnet50")
     if model.norm == "lrn" and "lrn_alpha" not in MODEL_SETTINGS[model.name]:
         raise UserError(f"model={model.name} has no LRN layers; use model.norm=batch or none")
-    inits = ("he", "caffe") if model.name == "googlenet" else ("he", "authors", "text")
+    inits = ("he", "small", *PAPER_INITS.get(model.name, ()))
     if model.init not in inits:
         raise UserError(f"model.init={model.init} is not one of {', '.join(inits)}")
     check_smallest_crop(model, (data and data.crop) or model.size)

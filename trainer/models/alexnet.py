@@ -69,7 +69,7 @@ def alexnet(config: ModelConfig, classes: int, placement: Placement | None = Non
         },
         aux={},
     )
-    if config.init != "he":
+    if config.init in ("authors", "text"):
         _initialize_as_in_2012(network, authors=config.init == "authors")
     return network
 

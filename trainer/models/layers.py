@@ -40,6 +40,8 @@ class Unit(nn.Module):
         )
         self.bn = nn.BatchNorm2d(outputs, eps=1e-3) if normed else None
         self.activation = ACTIVATIONS[config.activation]()
+        # Before BatchNorm the weights' scale changes no output, only how fast they turn.
+        self.init_scale = 0.3 if normed and config.init == "small" else 1
 
     @property
     def is_pointwise(self) -> bool:

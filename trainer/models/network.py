@@ -31,6 +31,9 @@ class Network(nn.Module):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
+        for layer in self.modules():
+            if isinstance(layer, Unit) and layer.init_scale != 1:
+                layer.conv.weight.data.mul_(layer.init_scale)
         # Small last layers make the loss start at chance.
         for part in (present[self.order[-1]], *(each.head for each in aux.values())):
             last = [layer for layer in part.modules() if isinstance(layer, nn.Linear)][-1]

@@ -8,6 +8,7 @@ defaults:
 
 model:
   norm: batch
+  init: small
 loss:
   label_smoothing: 0.1
 epochs: 54

@@ -6,6 +6,8 @@ defaults:
   - /augment: fast
   - _self_
 
+model:
+  init: small
 loss:
   label_smoothing: 0.1
 epochs: 36

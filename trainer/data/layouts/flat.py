@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import devkit
-from trainer.data.layouts.tree import IMAGE_NAME, Tree, read_lines
+from trainer.data.layouts.tree import IMAGE_NAME, Tree, folded, read_lines
 from trainer.errors import UserError
 
 KAGGLE_CSV = "LOC_val_solution.csv"
@@ -65,4 +65,4 @@ def _table(tree: Tree, table: str) -> Callable[[str], str]:
 
 
 def _key(name: str) -> str:
-    return IMAGE_NAME.sub("", PurePath(name.strip()).name).lower()
+    return folded(IMAGE_NAME.sub("", PurePath(name.strip()).name))

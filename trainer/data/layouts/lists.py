@@ -22,7 +22,11 @@ def read(tree: Tree, split: str) -> Index | None:
     found = tree.find_any(*(name + end for name in SPLIT_NAMES[split] for end in suffixes))
     lines = read_lines(tree.watch(found)) if found else []
     # Kaggle's train_cls.txt and its kin name images without an extension, and hold no labels.
-    if not found or not any(_LINE.fullmatch(line) for _, line in lines):
+    if not found or not any(_MENTIONS_IMAGE.search(line) for _, line in lines):
+        return None
+    # Beside class folders, a file in some other form is the user's own affair.
+    folder = tree.split_folder(split)
+    if not any(_LINE.fullmatch(line) for _, line in lines) and tree.children(folder or "")[0]:
         return None
     folders: dict[str, set[str]] = {}
     index = Index.build(
@@ -55,6 +59,7 @@ def _entries(
         if path is None:
             raise UserError(f"{where} lists {listed}, which is not in {tree.root / bases[0]}")
         label = (match["label"] or match["quoted"].replace('""', '"')).strip()
+        label = re.sub(r"^(\d+)\.0+$", r"\1", label)  # as a spreadsheet may save an integer
         if labels.setdefault(path, label) != label:
             raise UserError(f"{where} gives {listed} a second label; keep one")
         folder = os.path.dirname(path)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 from PIL import Image
 
@@ -31,6 +32,11 @@ def stamp(path: str | Path) -> Stamp:
     except OSError:
         return None
     return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
+
+
+def folded(name: str) -> str:
+    """The same for two spellings that differ in letter case or Unicode form."""
+    return normalize("NFC", name).lower()
 
 
 def is_hidden(name: str) -> bool:
@@ -80,14 +86,14 @@ class Tree:
         names: list[str] = []
         with suppress(NotADirectoryError, FileNotFoundError):
             names = sorted(os.listdir(self.watch(folder)))
-        return {name.lower(): name for name in names} | {name: name for name in names}
+        return {folded(name): name for name in names} | {name: name for name in names}
 
     def find(self, path: str, folder: str = "") -> str | None:
         """`path` under `folder` as it is spelt on disk, whatever its letter case."""
         for part in path.split("/"):
             if part not in ("", "."):
                 names = self._spellings(folder)
-                name = part if part == ".." else names.get(part) or names.get(part.lower())
+                name = part if part == ".." else names.get(part) or names.get(folded(part))
                 if name is None:
                     return None
                 folder = f"{folder}/{name}" if folder else name
