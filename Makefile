@@ -33,7 +33,7 @@ lint: $(READY) ## check style and types
 	$(BIN)/mypy
 
 test: lint ## lint, then run the tests that need no GPU
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m 'not gpu' $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' $(ARGS)
 
 test-gpu: $(READY) ## check every model on a GPU against float64, and train the demo there
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "no CUDA device"'

@@ -68,6 +68,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def awkward_files(real_data):
+    notes = ".txt", ".md", ".ijg", ".README", ".LICENSE"
+    paths = [path for path in (real_data / "odd").rglob("*.*") if path.suffix not in notes]
+    assert len(paths) > 200
+    return paths
+
+
+@pytest.fixture(scope="session")
 def published_weights(private_cache):
     from trainer.errors import UserError
     from trainer.inference.pretrained import pretrained

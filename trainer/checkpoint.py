@@ -38,10 +38,11 @@ def read_file(path: Path) -> Any:
         ):
             return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
-        raise UserError(
-            f"{path} is not a checkpoint, or holds Python objects, which are never loaded; "
-            "save its state_dict alone"
-        ) from None
+        if zipfile.is_zipfile(path):
+            problem = "holds Python objects, which are never loaded"
+        else:
+            problem = "is not a checkpoint, or is in PyTorch's old format and cannot be read safely"
+        raise UserError(f"{path} {problem}; save its state_dict alone") from None
     except Exception:  # damage shows up as many types
         raise UserError(f"{path} is truncated, damaged or not a checkpoint") from None
 

@@ -122,10 +122,8 @@ def test_a_huge_image_is_refused_before_it_is_decoded():
         open_photo(bytes(data))
 
 
-def test_awkward_real_files(real_data):
-    paths = [p for p in (real_data / "odd").rglob("*.*") if p.suffix not in (".txt", ".md", ".ijg")]
-    assert len(paths) > 200
-    for path in paths:
+def test_awkward_real_files(awkward_files):
+    for path in awkward_files:
         data = path.read_bytes()
         if path.name == "monkey12.jpg":
             with pytest.raises(Unreadable):

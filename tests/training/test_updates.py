@@ -71,8 +71,8 @@ def test_step_and_plateau_schedules():
     assert factors == pytest.approx([1, 0.1, 0.1, 0.01, 0.001, 0.001])
 
 
-def learner(*words, precision="fp32", device=CPU):
-    return Learner(settings("batch_size=4", *words), 5, Runtime(device, precision), Mesh(), {})
+def learner(*words, classes=5):
+    return Learner(settings("batch_size=4", *words), classes, Runtime(CPU, "fp32"), Mesh(), {})
 
 
 def batch(crop=32):
@@ -170,7 +170,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(model):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_alexnet_leaves_chance_at_its_default_rate(seed):
-    each = learner("model=alexnet", "batch_size=10", f"seed={seed}")
+    each = learner("model=alexnet", "batch_size=10", f"seed={seed}", classes=10)
     recipe, labels = each.config.recipe, torch.arange(10)
     patterns = F.interpolate(torch.randn(10, 3, 4, 4), 64)
     rate = recipe.lr * 10 / recipe.batch_size

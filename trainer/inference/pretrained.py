@@ -1,6 +1,7 @@
 """`pretrained:NAME`: published ImageNet weights, with the preprocessing they were scored with."""
 
 import difflib
+import pickle
 import re
 import sys
 from contextlib import redirect_stdout
@@ -66,6 +67,11 @@ def _from_torchvision(arch: str) -> Weights:
             tensors = published.get_state_dict(check_hash=True, weights_only=True)
     except (OSError, RuntimeError) as error:
         raise UserError(f"could not download {published.url}: {error}") from None
+    except pickle.UnpicklingError:
+        raise UserError(
+            f"{published.url} is in PyTorch's old format, which this PyTorch cannot read safely; "
+            "give the weights as a .safetensors file"
+        ) from None
     if arch.startswith("densenet"):  # its files predate a change of names
         tensors = {re.sub(r"\.(norm|conv)\.([12])\.", r".\1\2.", k): v for k, v in tensors.items()}
     steps = published.transforms()

@@ -101,8 +101,8 @@ class Monitor:
         if is_late and np.mean(self.recent) > NEAR_CHANCE * self.chance:
             self._warn_once(
                 "chance",
-                f"after {step:,} steps the loss ({np.mean(self.recent):.2f}) is no better than chance "
-                f"({self.chance:.2f}); check the labels, or try another optimizer.lr",
+                f"after {step:,} steps the loss ({np.mean(self.recent):.2f}) is no better than "
+                f"chance ({self.chance:.2f}); check the labels, or try another optimizer.lr",
             )
 
     def epoch(self, line: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:

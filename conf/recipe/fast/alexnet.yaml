@@ -1,5 +1,8 @@
 # @package _global_
-# tbd
+# AlexNet with BatchNorm in place of LRN, so not the paper's network.
+# The standard recipe's batch and rate for 60% of its epochs, aiming at its score in half the time.
+# Measured on small data sets only (docs/performance.md); this recipe has not been
+# trained on ImageNet.
 defaults:
   - /optimizer: nesterov
   - /schedule: linear

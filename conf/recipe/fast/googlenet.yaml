@@ -1,5 +1,7 @@
 # @package _global_
-# tbd
+# The standard recipe's batch and rate for 60% of its epochs, aiming at its score in half the time.
+# Measured on small data sets only (docs/performance.md); this recipe has not been
+# trained on ImageNet.
 defaults:
   - /optimizer: nesterov
   - /schedule: linear
