@@ -7,3 +7,6 @@ defaults:
 images: ???
 crops: 1
 top: 5
+data:
+  crop: null
+  workers: null

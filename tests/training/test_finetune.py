@@ -79,6 +79,8 @@ def test_freezing_keeps_the_backbone_and_its_statistics(trainer, finished_run, p
 def test_any_other_mismatch_names_the_tensors(trainer, finished_run, other_classes):
     with pytest.raises(UserError, match=r"lacks conv1.conv.bias.*has extra conv1.bn.weight"):
         trainer(*other_classes, f"init={finished_run}", "model.norm=none")
+    with pytest.raises(UserError, match=r"trained with model.activation=relu"):
+        trainer(*other_classes, f"init={finished_run}", "model.activation=tanh")
     assert not Path("runs").exists()
 
 

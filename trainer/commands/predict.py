@@ -13,8 +13,12 @@ def run(config: PredictConfig) -> None:
     suffix = config.output and check_output(Path(config.output), ".csv", ".json", ".png")
     runtime = choose_runtime(config.device, config.precision)
     tune_process(runtime)
-    predictions = Predictor(config.checkpoint, runtime, config.model).predict(
-        *config.images, top=config.top, crops=config.crops, batch_size=config.batch_size
+    predictions = Predictor(config.checkpoint, runtime, config.model, config.data.crop).predict(
+        *config.images,
+        top=config.top,
+        crops=config.crops,
+        batch_size=config.batch_size,
+        workers=config.data.workers,
     )
     if config.output:
         WRITERS[str(suffix)](Path(config.output), predictions)

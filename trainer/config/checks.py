@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from trainer.config.schema import DataConfig, ModelConfig, TrainConfig
+from trainer.config.schema import LoadingConfig, ModelConfig, TrainConfig
 from trainer.errors import UserError
 
 CHOICES: dict[str, tuple[object, ...]] = {
@@ -109,7 +109,7 @@ def check(config: Any) -> None:
         _check_training(config)
 
 
-def _check_model(model: ModelConfig, data: DataConfig | None) -> None:
+def _check_model(model: ModelConfig, data: LoadingConfig | None) -> None:
     unset = asdict(ModelConfig(model.name))
     for key, value in asdict(model).items():
         if key not in MODEL_SETTINGS[model.name] and value != unset[key]:

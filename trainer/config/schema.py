@@ -22,12 +22,16 @@ class ModelConfig:
 
 
 @dataclass
-class DataConfig:
+class LoadingConfig:
+    crop: int | None
+    workers: int | None
+
+
+@dataclass
+class DataConfig(LoadingConfig):
     name: str
     root: str | None
     names: str | None
-    crop: int | None
-    workers: int | None
     holdout: float
     max_unreadable: float
     scan: bool
@@ -145,6 +149,7 @@ class EvalConfig(InferenceConfig):
 
 @dataclass(kw_only=True)
 class PredictConfig(InferenceConfig):
+    data: LoadingConfig
     images: list[str]
     crops: int
     top: int

@@ -29,11 +29,15 @@ class Prediction(TypedDict):
 
 class Predictor:
     def __init__(
-        self, checkpoints: Sequence[str], runtime: Runtime, model: ModelConfig | None = None
+        self,
+        checkpoints: Sequence[str],
+        runtime: Runtime,
+        model: ModelConfig | None = None,
+        crop: int | None = None,
     ) -> None:
-        weights = read_ensemble(checkpoints, model)
+        weights = read_ensemble(checkpoints, model, crop)
         self.classes, self.runtime = weights[0].classes, runtime
-        self.members = [Classifier.of(each, runtime.device) for each in weights]
+        self.members = [Classifier.of(each, runtime.device, crop) for each in weights]
 
     def predict(
         self,
@@ -41,6 +45,7 @@ class Predictor:
         top: int = 5,
         crops: int = 1,
         batch_size: int | None = None,
+        workers: int | None = None,
     ) -> list[Prediction]:
         """Files, folders or globs. An unreadable file is named on stderr and left out."""
         if crops not in CHOICES["crops"]:
@@ -48,7 +53,7 @@ class Predictor:
         index = open_images([fspath(each) for each in images])
         inference = Inference(self.members, self.runtime, crops, batch_size)
         predictions: list[Prediction] = []
-        workers = 0 if len(index) < FEW_IMAGES else None
+        workers = 0 if workers is None and len(index) < FEW_IMAGES else workers
         with Loader(workers) as loader, progress("predict", len(index)) as bar:
             for rows, scores, failures in inference.run(
                 index, inference.batches(len(index)), loader

@@ -4,8 +4,12 @@ from torch import Tensor
 
 from trainer.config.schema import ModelConfig
 from trainer.console import say
+from trainer.errors import UserError
 from trainer.inference.weights import Weights
 from trainer.models.build import AUX_PREFIXES, check_weights, skeleton
+
+# Weights made under other values of these would load, and compute something else.
+_UNSEEN_IN_TENSORS = ("activation", "norm", "lrn_alpha", "pool", "pool_overlap")
 
 
 def inherited(
@@ -29,6 +33,11 @@ def inherited(
     check_weights(
         wanted, kept, f"init={reference} (model={origin or source.model.name}) does not fit"
     )
+    for key in _UNSEEN_IN_TENSORS:
+        if (value := getattr(source.model, key)) != getattr(model, key) and (
+            key != "lrn_alpha" or model.norm == "lrn"
+        ):
+            raise UserError(f"init={reference} was trained with model.{key}={value}; add that")
     layers = dict.fromkeys(name.split(".")[0] for name in expected if name in fresh)
     say(f"init: {len(kept)} tensors from {reference}; new in {', '.join(layers) or 'no layer'}")
     return kept
