@@ -17,6 +17,7 @@ from trainer.config.compose import compose
 from trainer.data.dataset import open_splits
 from trainer.data.loader import Loader
 from trainer.data.order import Plan
+from trainer.files import PARTIAL_PATTERN
 
 TRAINER = [sys.executable, "-m", "trainer"]
 
@@ -37,7 +38,7 @@ def seconds_to_first_step(root: Path, output: Path) -> float:
     settings = [f"data.root={root}", f"output={output}", "batch_size=32", "save_minutes=0"]
     start = time.perf_counter()
     with subprocess.Popen([*TRAINER, *settings], stderr=subprocess.DEVNULL) as process:
-        while not any(output.glob(".*-part")):
+        while not any(output.glob(PARTIAL_PATTERN)):
             if process.poll() is not None:
                 sys.exit("the run failed")
             time.sleep(0.01)

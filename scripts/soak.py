@@ -13,6 +13,8 @@ from pathlib import Path
 
 import torch
 
+from trainer.files import PARTIAL_PATTERN
+
 # Saving after every step puts many of the kills inside a save.
 SETTINGS = [
     "data=demo",
@@ -52,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", help="more key=value settings, such as devices=2")
     parser.add_argument("--kills", type=int, default=30)
-    parser.add_argument("--window", type=float, default=2.5, help="longest wait for a kill, in s")
+    parser.add_argument("--window", type=float, default=0.8, help="longest wait for a kill, in s")
     args = parser.parse_args()
     chance, in_saves = random.Random(0), 0
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,11 +65,17 @@ def main() -> None:
             assert process.stderr
             if not any(line.startswith("run folder") for line in process.stderr):
                 sys.exit(f"the run ended after {number} kills; lower --window or add epochs")
+            # Most kills wait for a first save to begin, or they would all fall in the start-up.
+            stale = set(broken.glob(PARTIAL_PATTERN))
+            while (
+                number % 5 and process.poll() is None and set(broken.glob(PARTIAL_PATTERN)) <= stale
+            ):
+                time.sleep(0.005)
             time.sleep(chance.uniform(0, args.window))
             sent = chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
             os.killpg(process.pid, sent)
             process.communicate()
-            in_saves += any(broken.glob(".*-part"))
+            in_saves += any(broken.glob(PARTIAL_PATTERN))
         step = torch.load(broken / "last.pt", weights_only=True)["step"]
         finish(broken, *args.settings)
         print(f"{args.kills} kills over {step} steps, {in_saves} of them during a save")

@@ -89,7 +89,8 @@ def tune_process(runtime: Runtime, deterministic: bool = False) -> None:
 
 
 def place(model: nn.Module, device: torch.device) -> nn.Module:
-    return model.to(device).to(memory_format=torch.channels_last)
+    # The type stubs of torch 2.11 lack this form.
+    return model.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
 
 
 def keep_freed_memory() -> None:
