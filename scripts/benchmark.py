@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -278,14 +278,17 @@ def loaded(root: Path, *settings: str, crops: int | None = None, cores: int = 1)
     config = compose("train", [f"data.root={root}", *settings])[0]
     splits = open_splits(config.data)
     index = splits.val if crops else splits.train
-    plan, rates = Plan(len(index), 50, 4, 0, config.augment, 224, 32), []
+    plan, rates = Plan(len(index), 50, 5, 0, config.augment, 224, 32), []
+    passes = [list(plan.orders(epoch * plan.steps_per_epoch)) for epoch in range(plan.epochs)]
+    if crops:
+        rows = np.arange(len(index))[: 2500 // crops]
+        passes = [list(in_turn(rows, Views(224, 256, crops), 10))] * len(passes)
     with on_cores(cores), Loader(cores) as loader:
-        for epoch in range(plan.epochs):
-            orders = plan.orders(epoch * plan.steps_per_epoch)
-            if crops:
-                orders = in_turn(np.arange(len(index))[: 2500 // crops], Views(224, 256, crops), 10)
+        # One stream, as in a long epoch. Its first and last passes fill and drain the queues.
+        batches = loader.batches(index, chain.from_iterable(passes))
+        for orders in passes[:-1]:
             start = time.perf_counter()
-            images = sum(len(batch.pixels) for batch in loader.batches(index, orders))
+            images = sum(len(batch.pixels) for batch in islice(batches, len(orders)))
             rates.append(images / (time.perf_counter() - start))
     return Timing(max(rates[1:]))
 
