@@ -39,5 +39,5 @@ test-gpu: $(READY) ## check every model on a GPU against float64, and train the 
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "no CUDA device"'
 	$(BIN)/python -m pytest -m gpu $(ARGS)
 
-bench: $(READY) ## time against the baselines: DATA=JPEG_FOLDER ARGS='train eval loader scaling'
+bench: $(READY) ## time against the baselines: DATA=JPEG_FOLDER ARGS='train eval loader cores pack scaling'
 	$(BIN)/python scripts/benchmark.py $(ARGS) $${DATA:+"--photos=$$DATA"}

@@ -3,6 +3,8 @@
 train    from JPEG files to updated weights, against the stock and tuned baselines
 eval     scoring at 1 and 10 crops, against stock
 loader   decoding and cropping on one core, against stock; with --peers, against FFCV and DALI
+cores    the loader on two cores against one
+pack     writing a pack on every core; with --peers, against FFCV
 scaling  2 ranks of one core against one rank, for DDP and AlexNet's split
 """
 
@@ -36,7 +38,7 @@ from trainer.parallel.mesh import Mesh
 
 SCRIPTS = Path(__file__).parent
 # train is first because a child's peak memory starts from this process's.
-PARTS = ("train", "eval", "loader", "scaling")
+PARTS = ("train", "eval", "loader", "cores", "pack", "scaling")
 ON_GPU = torch.cuda.is_available()
 # Batch, and steps in each of two epochs, of which the second is timed.
 WORK = {"alexnet": (64, 5), "googlenet": (64, 3), "inceptionv3": (32, 3)}
@@ -148,6 +150,9 @@ class Benchmark:
         trainer("pack", f"data.root={root}", f"output={output}", *settings)
         return output
 
+    def peer(self, *words: object) -> Timing:
+        return best_pass(self.args.peers, SCRIPTS / "peers.py", *words)
+
     def train(self) -> None:
         native = choose_runtime("auto", "auto").precision
         for model in self.args.models:
@@ -192,7 +197,7 @@ class Benchmark:
                 self.compare(f"eval {model}, {crops} crops", sides)
 
     def loader(self) -> None:
-        root, peers = self.data_set(1000, 250), self.args.peers
+        root = self.data_set(1000, 250)
         small, raw = (
             self.packed(root, "short_side=256", f"format={kind}") for kind in ("jpeg", "raw")
         )
@@ -208,13 +213,12 @@ class Benchmark:
             sides[f"trainer, files, {model} paper"] = partial(
                 loaded, root, f"model={model}", "recipe=paper"
             )
-        if peers:
-            peer = partial(best_pass, peers, SCRIPTS / "peers.py")
-            sides["DALI on CPU, files"] = partial(peer, "dali", root)
+        if self.args.peers:
+            sides["DALI on CPU, files"] = partial(self.peer, "dali", root)
             for mode, ours in (("jpg", small), ("raw", raw)):
                 file = self.scratch / f"{mode}.beton"
-                peer("ffcv-write", root, f"--output={file}", f"--mode={mode}")
-                sides[f"FFCV, {mode} of 256"] = partial(peer, "ffcv", file)
+                self.peer("ffcv-write", root, f"--output={file}", f"--mode={mode}")
+                sides[f"FFCV, {mode} of 256"] = partial(self.peer, "ffcv", file)
                 sizes = [each.stat().st_size / 1e6 for each in (file, ours / "train.images")]
                 print(f"stored as {mode}: FFCV {sizes[0]:.1f} MB, trainer {sizes[1]:.1f} MB")
         with on_cores(1):
@@ -229,13 +233,20 @@ class Benchmark:
                     f"{crops} test crops, one core",
                     theirs | {"trainer": partial(loaded, root, crops=crops)},
                 )
+
+    def cores(self) -> None:
+        root = self.data_set(1000)
+        small = self.packed(root, "short_side=256")
         for name, source in (("files", root), ("JPEG pack of 256", small)):
             by_cores = {f"{count} cores": partial(loaded, source, cores=count) for count in (1, 2)}
             self.compare(f"trainer, {name}", by_cores)
+
+    def pack(self) -> None:
         many = self.data_set(5000)
         writers: dict[str, Callable[[], Timing]] = {"trainer": partial(self.packing, many, 5000)}
-        if peers:
-            writers = {"FFCV": partial(peer, "ffcv-write", many, f"--output={file}")} | writers
+        if self.args.peers:
+            output = f"--output={self.scratch / 'written.beton'}"
+            writers = {"FFCV": partial(self.peer, "ffcv-write", many, output)} | writers
         self.compare("writing a JPEG pack of 256, all cores", writers)
 
     def packing(self, root: Path, images: int) -> Timing:
@@ -298,7 +309,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "parts", nargs="*", default=["train", "loader"], help="train eval loader scaling"
+        "parts", nargs="*", default=["train", "loader"], help=" ".join(PARTS)
     )
     parser.add_argument("--photos", type=Path, help="a folder of JPEG files; drawn ones by default")
     parser.add_argument("--models", nargs="+", choices=WORK, default=list(WORK))

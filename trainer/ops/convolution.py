@@ -31,17 +31,21 @@ def conv2d(
     groups: int,
     method: str,
 ) -> Tensor:
-    possible = stride == 1 and weight.shape[2:] != (1, 1)
-    if possible and (method == "fft" or (method == "auto" and _spectral_wins(x, weight, padding))):
+    forced = method == "fft" and _can_be_spectral(weight, stride)
+    if forced or (method == "auto" and spectral_wins(x, weight, stride, padding)):
         return spectral_conv2d(x, weight, bias, padding, groups)
     return F.conv2d(x, weight, bias, stride, padding, groups=groups)
 
 
-def _spectral_wins(x: Tensor, weight: Tensor, padding: Pair) -> bool:
+def _can_be_spectral(weight: Tensor, stride: int) -> bool:
+    return stride == 1 and weight.shape[2:] != (1, 1)
+
+
+def spectral_wins(x: Tensor, weight: Tensor, stride: int, padding: Pair) -> bool:
     # bf16 and tensor cores make direct convolution too fast to beat.
     if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not _can_be_spectral(weight, stride):
         return False
     needed = (
         WORTH_IN_TRAINING if torch.is_grad_enabled() and x.requires_grad else WORTH_IN_INFERENCE
