@@ -184,7 +184,9 @@ class Benchmark:
             weights = read_weights(str(output))
             for crops in (1, 10):
                 batch = (256 if ON_GPU else 64) // crops
-                root = self.data_set(10, batch * (20 if ON_GPU else 8 if model == "alexnet" else 2))
+                root = self.data_set(
+                    10, batch * (20 if ON_GPU else 20 if model == "alexnet" else 3)
+                )
                 data = compose("eval", ["checkpoint=x", f"data.root={root}"])[0].data
                 scoring = Evaluation([weights], open_splits(data).val, data, "auto", crops=crops)
                 options = f"--model={model}", f"--crops={crops}", f"--batch-size={batch}"
@@ -308,9 +310,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument(
-        "parts", nargs="*", default=["train", "loader"], help=" ".join(PARTS)
-    )
+    parser.add_argument("parts", nargs="*", default=["train", "loader"], help=" ".join(PARTS))
     parser.add_argument("--photos", type=Path, help="a folder of JPEG files; drawn ones by default")
     parser.add_argument("--models", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--rounds", type=int, default=1)

@@ -21,10 +21,11 @@ from trainer.hardware import keep_freed_memory
 from trainer.models.build import build_model
 from trainer.models.layers import Unit
 from trainer.ops.convolution import Pair, spectral_wins
+from trainer.ops.products import fast_products
 from trainer.ops.spectral import spectral_conv2d
 
 KERNELS = (3, 5, 7, 11, 15)
-BATCHES_AND_CROPS = ((8, 299), (16, 224), (24, 176), (32, 299), (64, 224), (100, 144), (256, 64))
+BATCHES_AND_CROPS = ((8, 299), (16, 256), (24, 176), (32, 299), (64, 224), (100, 144), (256, 64))
 
 
 class Layer(NamedTuple):
@@ -34,9 +35,7 @@ class Layer(NamedTuple):
     groups: int = 1
 
     def tensors(self, make: Callable[..., Tensor] = torch.randn) -> list[Tensor]:
-        return [
-            make(n, h, w, c).permute(0, 3, 1, 2).requires_grad_() for n, c, h, w in self[:2]
-        ]
+        return [make(n, h, w, c).permute(0, 3, 1, 2).requires_grad_() for n, c, h, w in self[:2]]
 
 
 def direct(x: Tensor, weight: Tensor, layer: Layer) -> Tensor:
@@ -107,7 +106,9 @@ def rule(rounds: int) -> None:
             layers = spectral_layers(model, batch, crop)
             line = f"{model:<12}{batch:6}{crop:6}{layers.total():8}"
             if layers:
-                times = torch.tensor([seconds(each, direct, matrices, rounds=rounds) for each in layers])
+                times = torch.tensor(
+                    [seconds(each, direct, matrices, rounds=rounds) for each in layers]
+                )
                 plain, ours = torch.tensor(list(layers.values()), dtype=times.dtype) @ times
                 slowest, which = (times[:, 0] / times[:, 1]).min(0)
                 line += f"{plain / ours:9.2f}x{slowest:8.2f}x  {list(layers)[which][:2]}"
@@ -122,7 +123,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     keep_freed_memory()
-    (kernels if args.part == "kernels" else rule)(args.rounds)
+    with fast_products(torch.device("cpu")):
+        (kernels if args.part == "kernels" else rule)(args.rounds)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainer.ops import convolution, lrn
+from trainer.ops import convolution, lrn, products
 from trainer.ops.spectral import spectral_conv2d
+
+CPU = torch.device("cpu")
 
 
 def assert_twins(fast, plain, *inputs):
@@ -41,7 +43,8 @@ def test_spectral_convolution_equals_direct(data):
 def test_spectral_convolution_is_accurate_in_fp32():
     torch.manual_seed(0)
     x, weight = torch.randn(2, 96, 27, 27), torch.randn(256, 48, 5, 5)
-    got = spectral_conv2d(x, weight, None, (2, 2), 2)
+    with products.fast_products(CPU):
+        got = spectral_conv2d(x, weight, None, (2, 2), 2)
     expected = F.conv2d(x.double(), weight.double(), padding=2, groups=2)
     assert (got - expected).norm() / expected.norm() < 2e-6
     assert got.is_contiguous(memory_format=torch.channels_last)
@@ -51,9 +54,33 @@ def test_spectral_convolution_is_accurate_in_fp32():
 def test_auto_is_spectral_for_large_fp32_batches_only(batch, bf16, spectral, monkeypatch):
     monkeypatch.setattr(convolution, "spectral_conv2d", lambda *_: 1)
     monkeypatch.setattr(F, "conv2d", lambda *_, **__: 0)
+    monkeypatch.setattr(products, "_MKL_IS_SLOW", False)
     x, weight = torch.empty(batch, 96, 27, 27, requires_grad=True), torch.empty(256, 48, 5, 5)
     with torch.autocast("cpu", enabled=bool(bf16)):
         assert convolution.conv2d(x, weight, None, 1, (2, 2), 2, "auto") == spectral
+
+
+def test_auto_is_direct_where_products_are_slow(monkeypatch):
+    monkeypatch.setattr(products, "_MKL_IS_SLOW", True)
+    x, weight = torch.empty(64, 96, 27, 27, requires_grad=True), torch.empty(256, 48, 5, 5)
+    assert not convolution.spectral_wins(x, weight, 1, (2, 2))
+
+
+@given(st.integers(1, 3), st.integers(1, 300), st.integers(1, 300), st.integers(1, 300))
+def test_fast_products_keep_all_of_fp32(batch, rows, inner, columns):
+    torch.manual_seed(0)
+    a, b = torch.rand(batch, rows, inner).squeeze(0), torch.rand(batch, inner, columns).squeeze(0)
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with products.fast_products(CPU):
+        got = a @ b
+    torch.testing.assert_close(got.double(), a.double() @ b.double(), rtol=5e-6, atol=0)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_products_that_round_are_noticed(monkeypatch):
+    assert products.keeps_fp32()
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: a.bfloat16().float().matmul(b))
+    assert not products.keeps_fp32()
 
 
 def paper_lrn(x, groups, alpha, k):

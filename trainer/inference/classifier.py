@@ -20,6 +20,7 @@ from trainer.hardware import Runtime, Uploader, place
 from trainer.inference.sources import read_weights
 from trainer.inference.weights import Weights
 from trainer.models.build import check_crop, restored
+from trainer.ops.products import fast_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ class Inference:
                 batch = next(loaded)
                 failures |= failed_rows(batch)
                 images = to_input(upload(torch.from_numpy(batch.pixels)))
-                with self.runtime.autocast():
+                with self.runtime.autocast(), fast_products(device):
                     logits = [
                         member.model(part).logits for part in images.split(self.views_per_pass)
                     ]

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.ops.dft import Axis, spectrum_size
+from trainer.ops.products import products_are_fast
 from trainer.ops.spectral import spectral_conv2d
 
 Pair = tuple[int, int]
@@ -16,10 +17,7 @@ Pair = tuple[int, int]
 # a multiply-add of mixing, a value of the activations' or the kernel's spectrum, and a row.
 MIXING, ACTIVATION, KERNEL, ROW = 0.73, 190, 150, 1.3e7
 # The predicted speed-up that is needed. Without a backward pass the transforms weigh more.
-WORTH_IN_TRAINING, WORTH_IN_INFERENCE = 1.1, 1.35
-# Those timings are from an AMD CPU, where MKL's matrix products reach only 60% of the speed of
-# oneDNN's convolutions. On Intel's the two are level.
-_BLAS_SPEED = 1.4 if "intel" in str(torch.cpu.get_capabilities().get("cpu_name")).lower() else 1
+WORTH_IN_TRAINING, WORTH_IN_INFERENCE = 1.0, 1.4
 
 
 def conv2d(
@@ -45,12 +43,14 @@ def spectral_wins(x: Tensor, weight: Tensor, stride: int, padding: Pair) -> bool
     # bf16 and tensor cores make direct convolution too fast to beat.
     if not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
-    if torch.compiler.is_compiling() or not _can_be_spectral(weight, stride):
+    if torch.compiler.is_compiling() or not (
+        _can_be_spectral(weight, stride) and products_are_fast()
+    ):
         return False
     needed = (
         WORTH_IN_TRAINING if torch.is_grad_enabled() and x.requires_grad else WORTH_IN_INFERENCE
     )
-    return predicted_speedup(x.shape, weight.shape, padding) * _BLAS_SPEED >= needed
+    return predicted_speedup(x.shape, weight.shape, padding) >= needed
 
 
 def predicted_speedup(x: torch.Size, weight: torch.Size, padding: Pair) -> float:

@@ -5,18 +5,15 @@ frequency row at a time so that the spectra stay in cache, products transform th
 channels and transform the width back. The backward pass uses the transposed matrices.
 
 Matrix rows that lie a multiple of 4096 bytes apart fight for the same cache lines, which costs
-about a fifth of the speed. So the batch is padded to an odd size, and the kernels by `SKEW`.
+about a fifth of the speed. So the batch is padded to an odd size.
 """
 
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.ops.dft import Axis, Transforms, transforms
-
-SKEW = 16
 
 
 def spectral_conv2d(
@@ -73,15 +70,14 @@ def _channels_last(like: Tensor, shape: tuple[int, ...], transposed: bool) -> Te
     return like.new_empty_strided(shape, (height * width * channels, 1, *inner))
 
 
-def _taps(weight: Tensor, groups: int) -> Tensor:
-    """[kernel positions, groups * (outputs * inputs + SKEW)]."""
-    positions = weight.shape[2] * weight.shape[3]
-    return F.pad(weight.permute(2, 3, 0, 1).reshape(positions, groups, -1), (0, SKEW)).flatten(1)
+def _taps(weight: Tensor) -> Tensor:
+    """[kernel positions, outputs * inputs]."""
+    return weight.permute(2, 3, 0, 1).flatten(0, 1).flatten(1).contiguous()
 
 
 def _mixers(kernel: Tensor, taps: Tensor, groups: int, inputs: int) -> Tensor:
     """One frequency row of the kernel's spectrum: [planes * groups, outputs, inputs]."""
-    return (kernel @ taps).view(len(kernel) * groups, -1)[:, :-SKEW].unflatten(1, (-1, inputs))
+    return (kernel @ taps).view(len(kernel) * groups, -1, inputs)
 
 
 class _Spectral(torch.autograd.Function):
@@ -100,7 +96,7 @@ class _Spectral(torch.autograd.Function):
         ctx.plan, ctx.groups, ctx.transposed = plan, groups, transposed
         ctx.save_for_backward(x, weight)  # spectra would take three times the memory
         batches, inputs = len(plan.second_in) * groups, weight.shape[1]
-        rows, taps = _to_rows(x, groups, plan.first_in), _taps(weight, groups)
+        rows, taps = _to_rows(x, groups, plan.first_in), _taps(weight)
         columns = rows.shape[2] // x.shape[1] * len(weight)
         results = rows.new_empty(len(rows), len(plan.second_out), columns)
         for row, kernel, result in zip(rows, plan.kernel, results, strict=True):
@@ -117,9 +113,9 @@ class _Spectral(torch.autograd.Function):
         wants_x, _, wants_bias = ctx.needs_input_grad[:3]
         planes, inputs = len(plan.second_in), weight.shape[1]
         batches = planes * groups
-        rows, taps = _to_rows(x, groups, plan.first_in), _taps(weight, groups)
+        rows, taps = _to_rows(x, groups, plan.first_in), _taps(weight)
         grad_rows = _to_rows(grad, groups, None if plan.first_out is None else plan.first_out.T)
-        grad_taps = weight.new_zeros(len(taps), len(weight) * inputs)
+        grad_taps = torch.zeros_like(taps)
         for row, grad_row, kernel in zip(rows, grad_rows, plan.kernel, strict=True):
             grad_mixed = (plan.second_out.T @ grad_row).view(batches, -1, len(weight) // groups)
             spectrum = (plan.second_in @ row).view(batches, -1, inputs)

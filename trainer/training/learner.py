@@ -15,6 +15,7 @@ from trainer.config.schema import TrainConfig
 from trainer.hardware import Runtime, place
 from trainer.models.alexnet import alexnet
 from trainer.models.build import build_model, last_layer, without_drawing
+from trainer.ops.products import fast_products
 from trainer.parallel.mesh import Mesh
 from trainer.parallel.replicas import replicated, share_statistics
 from trainer.parallel.towers import OneTower, gradient_norm, own_part, reassembled
@@ -106,7 +107,7 @@ class Learner:
         count, shares = self.config.accumulate, []
         pieces = zip(images.tensor_split(count), labels.tensor_split(count), strict=True)
         for number, (piece, piece_labels) in enumerate(pieces, 1):
-            with self._exchanging(number == count):
+            with self._exchanging(number == count), fast_products(self.runtime.device):
                 with self.runtime.autocast():
                     output = self._forward(piece)
                 share = (
