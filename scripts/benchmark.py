@@ -183,9 +183,9 @@ class Benchmark:
             )
             weights = read_weights(str(output))
             for crops in (1, 10):
-                batch = (256 if ON_GPU else 64) // crops
+                batch = (256 if ON_GPU else 64 if model == "inceptionv3" else 128) // crops
                 root = self.data_set(
-                    10, batch * (20 if ON_GPU else 20 if model == "alexnet" else 3)
+                    10, batch * (20 if ON_GPU else 10 if model == "alexnet" else 2)
                 )
                 data = compose("eval", ["checkpoint=x", f"data.root={root}"])[0].data
                 scoring = Evaluation([weights], open_splits(data).val, data, "auto", crops=crops)

@@ -4,4 +4,4 @@ defaults:
 
 min_area: 0.35
 flip: alternate
-start_scale: 0.75
+start_scale: 0.6

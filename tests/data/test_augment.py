@@ -173,3 +173,8 @@ def test_progressive_crops_grow_to_full_size():
     sizes = list(map(plan("augment.start_scale=0.5", crop=224).crop_at, range(50)))
     assert sizes == sorted(sizes)
     assert (sizes[0], set(sizes[41:])) == (112, {224})
+
+
+@pytest.mark.parametrize("crop, start", [(112, 64), (64, 48), (40, 40)])
+def test_small_crops_do_not_start_tiny(crop, start):
+    assert plan("augment.start_scale=0.6", crop=crop).crop_at(0) == start

@@ -17,7 +17,10 @@ from tests.photos import tinted, write, write_classes
 from tests.runs import TINY
 from trainer.data.imagenet import WNIDS
 from trainer.errors import UserError
+from trainer.hardware import choose_runtime
+from trainer.inference.classifier import Classifier, Inference
 from trainer.inference.confusion import confusion_picture
+from trainer.inference.sources import read_weights
 
 
 def by_class(prediction):
@@ -56,6 +59,14 @@ def test_files_folders_globs_and_python_agree(trainer, finished_run, photos):
     for each in results[0]:
         assert each["probabilities"] == sorted(each["probabilities"], reverse=True)
         assert sum(each["probabilities"]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("crop", [64, 224, 299, 600, 4000])
+def test_a_pass_holds_no_more_pixels_at_a_larger_crop(finished_run, crop):
+    runtime = choose_runtime("cpu", "fp32")
+    member = Classifier.of(read_weights(str(finished_run)), runtime.device, crop)
+    views = Inference([member], runtime).views_per_pass
+    assert views == 1 or 1 < views <= min(128, 128 * (224 / crop) ** 2)
 
 
 def test_one_bad_file_does_not_lose_the_others(trainer, finished_run, capsys):

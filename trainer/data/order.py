@@ -18,6 +18,7 @@ PHOTOMETRIC, PCA = slice(DRAWS, DRAWS + 3), slice(DRAWS + 3, DRAWS + 6)
 _SHUFFLE, _DRAWS, _FLIPS = range(3)
 # With augment.start_scale below 1, crops grow to full size between these shares of the run.
 GROW_FROM, GROW_UNTIL, SIZE_STEP = 0.5, 0.8, 16
+SMALLEST_START = 48  # below this a step costs little less, and shows much less
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Plan:
         if scale == 1:
             return self.crop
         size = round(self.crop * scale / SIZE_STEP) * SIZE_STEP
-        return min(self.crop, max(self.smallest_crop, size))
+        return min(self.crop, max(self.smallest_crop, SMALLEST_START, size))
 
     def orders(self, first_step: int, rank: int = 0, ranks: int = 1) -> Iterator[Order]:
         """One rank's part of each batch, from `first_step` to the end of that epoch."""

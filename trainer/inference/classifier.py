@@ -74,7 +74,10 @@ class Inference:
 
     @property
     def views_per_pass(self) -> int:
-        return self.batch_size or (256 if self.runtime.device.type == "cuda" else 64)
+        views = 256 if self.runtime.device.type == "cuda" else 128
+        # Crops above 224 px get fewer views, so that memory does not grow with them.
+        crop = max(224, *(member.preprocessing.crop for member in self.members))
+        return self.batch_size or max(1, views * 224**2 // crop**2)
 
     def batches(self, images: int) -> list[Rows]:
         size = max(1, self.views_per_pass // self.crops)

@@ -10,6 +10,7 @@ defaults:
 
 model:
   init: small
+  dropout: 0.0 # as in the BatchNorm paper's fast runs
 loss:
   label_smoothing: 0.1
 epochs: 36
