@@ -67,10 +67,9 @@ def test_one_and_ten_crops_match_torchvision(height, width, method):
     steps = Preprocessing(32, 37, [0.0] * 3, [1.0] * 3, method)
     for crops, expected in (
         (1, [TF.center_crop(resized, 32)]),
-        (10, TF.five_crop(TF.center_crop(resized, 37), 32)),
+        (10, TF.ten_crop(TF.center_crop(resized, 37), 32)),
     ):
         expected = torch.stack([TF.pil_to_tensor(each) for each in expected]).float()
-        expected = expected if crops == 1 else torch.cat([expected, expected.flip(3)])
         got = ViewInput(steps, crops, CPU)(torch.from_numpy(cut(steps.views(crops), pixels))[None])
         assert torch.equal(got, expected)
 

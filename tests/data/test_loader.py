@@ -36,7 +36,7 @@ def test_workers_give_the_same_batches_even_after_an_abandoned_epoch(photos, wor
 def test_nothing_is_put_in_dev_shm(photos):
     index = open_images([str(photos)])
     with Loader(1) as loader:
-        batch = next(loader.batches(index, in_turn(np.arange(32), Views(400, 420, 10), 32)))
+        batch = next(loader.batches(index, in_turn(np.arange(32), Views(900, 900), 32)))
         assert batch.pixels.nbytes > 64 << 20
         worker = psutil.Process(loader.workers.children[0].process.pid)
         paths = [each.path for each in (*worker.memory_maps(), *worker.open_files())]

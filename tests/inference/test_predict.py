@@ -37,13 +37,11 @@ def test_published_inceptionv3_gives_the_expected_answers(
     result = trainer(
         "predict", "checkpoint=pretrained:inceptionv3", f"images=[{paths}]", f"crops={crops}"
     )
-    # The reference mirrors before it cuts, so its last central crop lies one pixel from ours.
-    tolerance = 2e-3 if crops == 1 else 0.02
     for got, (name, *expected) in zip(result, rows, strict=True):
         wnid, probability = expected[:2] if crops == 1 else expected[2:]
         assert (got["classes"][0], got["probabilities"][0]) == (
             wnid,
-            pytest.approx(float(probability), abs=tolerance),
+            pytest.approx(float(probability), abs=5e-4),
         )
         assert name[:9] in got["classes"]
 

@@ -42,7 +42,11 @@ class ViewInput:
             values -= self.mean_views
         if self.views.crops > 1:
             values = torch.cat([values, values.flip(3)], dim=1)
-        return _normalized(values.flatten(0, 1), self.mean, self.std)
+        if self.views.crops == 10:
+            # Mirrored first, as in torchvision: with an odd margin the two centres differ.
+            windows = self.views.five_windows(values.shape[2])
+            values = torch.stack([values[:, :, rows, columns] for rows, columns in windows], dim=2)
+        return _normalized(values.flatten(0, -4), self.mean, self.std)
 
 
 class TrainingInput:

@@ -22,7 +22,7 @@ MAX_ASPECT = 16
 
 @dataclass(frozen=True)
 class Views:
-    """For 10 and 144 crops this makes half of the views; their mirrors are made on the device."""
+    """The workers' part. The device adds the mirrors, and cuts 10 crops from their one square."""
 
     crop: int
     resize: int
@@ -31,21 +31,21 @@ class Views:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (max(1, self.crops // 2), self.crop, self.crop, 3)
+        side = self.resize if self.crops == 10 else self.crop
+        return (72 if self.crops == 144 else 1, side, side, 3)
 
     def __call__(self, photo: Photo, draws: Sequence[float], out: Pixels) -> None:
         for number, view in enumerate(self.of(Image.fromarray(whole(photo)))):
             out[number] = view
 
     def of(self, image: Image.Image) -> Iterator[np.ndarray]:
-        if self.crops == 1:
-            yield from map(np.asarray, self._squares(image, self.resize, self.crop))
-        elif self.crops == 10:
-            yield from self._five(next(self._squares(image, self.resize, self.resize)))
+        if self.crops != 144:
+            yield from map(np.asarray, self._squares(image, self.resize, self.shape[1]))
         else:
             for side in (round(self.resize * scale / SCALES[0]) for scale in SCALES):
                 for square in self._squares(image, side, side, (0, 0.5, 1)):
-                    yield from self._five(square)
+                    pixels = np.asarray(square)
+                    yield from (pixels[window] for window in self.five_windows(side))
                     yield np.asarray(next(self._squares(square, self.crop, self.crop)))
 
     def _squares(
@@ -71,7 +71,8 @@ class Views:
                 )
                 yield image.resize((side, side), method, box)
 
-    def _five(self, square: Image.Image) -> Iterator[np.ndarray]:
-        pixels, far = np.asarray(square), square.width - self.crop
+    def five_windows(self, side: int) -> Iterator[tuple[slice, slice]]:
+        """The corners and centre of a square."""
+        far = side - self.crop
         for top, left in ((0, 0), (0, far), (far, 0), (far, far), (round(far / 2),) * 2):
-            yield pixels[top : top + self.crop, left : left + self.crop]
+            yield slice(top, top + self.crop), slice(left, left + self.crop)
