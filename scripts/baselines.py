@@ -51,6 +51,8 @@ def make_loader(args: argparse.Namespace, split: str) -> DataLoader[Any]:
         drop_last=split == "train",
         num_workers=args.workers,
         pin_memory=DEVICE.type == "cuda",
+        # A fork makes the next step fault in every page again, which only a long epoch would hide.
+        persistent_workers=args.workers > 0,
     )
 
 
@@ -144,12 +146,13 @@ def main() -> None:
             print(json.dumps({"images_per_second": seen / (time.perf_counter() - start)}))
         return
     baseline = Baseline(args)
+    train, val = make_loader(args, "train"), make_loader(args, "val")
     for epoch in range(1, args.epochs + 1):
         result: dict[str, float] = {"epoch": epoch}
         if "train" in args.job:
-            result |= baseline.train(make_loader(args, "train"))
+            result |= baseline.train(train)
         if "score" in args.job:
-            result |= baseline.score(make_loader(args, "val"))
+            result |= baseline.score(val)
         print(json.dumps(result), flush=True)
 
 
