@@ -40,7 +40,8 @@ SCRIPTS = Path(__file__).parent
 # train is first because a child's peak memory starts from this process's.
 PARTS = ("train", "eval", "loader", "cores", "pack", "scaling")
 ON_GPU = torch.cuda.is_available()
-# Batch, and steps in each of two epochs, of which the second is timed.
+# Batch, and steps in each epoch. The first epoch warms up, so the best is one of the others.
+EPOCHS = 3
 WORK = {"alexnet": (64, 5), "googlenet": (64, 3), "inceptionv3": (32, 3)}
 GPU_WORK = {"alexnet": (256, 60), "googlenet": (256, 40), "inceptionv3": (128, 40)}
 # What `keep_freed_memory` does for trainer.
@@ -139,11 +140,13 @@ class Benchmark:
 
     def trained(self, root: Path, *settings: str) -> Timing:
         output = self.new_folder()
-        _, megabytes = trainer(f"data.root={root}", "epochs=2", f"output={output}", *settings)
-        last = json.loads((output / "metrics.jsonl").read_text().splitlines()[-1])
+        _, megabytes = trainer(
+            f"data.root={root}", f"epochs={EPOCHS}", f"output={output}", *settings
+        )
+        epochs = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
         for file in output.glob("*.pt"):
             file.unlink()
-        return Timing(last["images_per_second"], megabytes)
+        return Timing(max(epoch["images_per_second"] for epoch in epochs), megabytes)
 
     def packed(self, root: Path, *settings: str) -> Path:
         output = self.new_folder()
@@ -158,7 +161,8 @@ class Benchmark:
         for model in self.args.models:
             batch, steps = (GPU_WORK if ON_GPU else WORK)[model]
             root = self.data_set(batch * steps)
-            theirs = partial(baseline, "train", root, f"--model={model}", f"--batch-size={batch}")
+            options = f"--model={model}", f"--batch-size={batch}", f"--epochs={EPOCHS}"
+            theirs = partial(baseline, "train", root, *options)
             settings = f"model={model}", f"batch_size={batch}", "devices=1", f"compile={ON_GPU}"
             sides: dict[str, Callable[[], Timing]] = {"stock fp32": theirs}
             for precision in dict.fromkeys([native] if ON_GPU else ["fp32", native]):
