@@ -40,9 +40,9 @@ SCRIPTS = Path(__file__).parent
 # train is first because a child's peak memory starts from this process's.
 PARTS = ("train", "eval", "loader", "cores", "pack", "scaling")
 ON_GPU = torch.cuda.is_available()
-# Batch, and steps in each epoch. The first epoch warms up, so the best is one of the others.
-EPOCHS = 3
-WORK = {"alexnet": (64, 5), "googlenet": (64, 3), "inceptionv3": (32, 3)}
+EPOCHS = 3  # the first warms up
+# Batch, and steps in an epoch: enough to hide the first batches, which a baseline loads untimed.
+WORK = {"alexnet": (64, 16), "googlenet": (64, 3), "inceptionv3": (32, 3)}
 GPU_WORK = {"alexnet": (256, 60), "googlenet": (256, 40), "inceptionv3": (128, 40)}
 # What `keep_freed_memory` does for trainer.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
