@@ -8,6 +8,7 @@ from torch import nn
 
 from tests.runs import settings
 from trainer.hardware import Runtime
+from trainer.ops.products import fast_products
 from trainer.parallel.mesh import Mesh
 from trainer.training.learner import Learner
 from trainer.training.optimizers import Updater
@@ -91,7 +92,8 @@ def change_in_one_step(each, crop=32):
 
 def test_the_loss_is_main_plus_weighted_aux_and_trains_every_weight():
     each, (images, labels) = learner("model.dropout=0", "optimizer.weight_decay=0"), batch()
-    logits, aux = each.model(images)
+    with fast_products(images.device):  # so that both passes round alike
+        logits, aux = each.model(images)
     main, first, second = (F.cross_entropy(head, labels).item() for head in (logits, *aux))
     losses, changes = change_in_one_step(each)
     assert losses.tolist() == pytest.approx([main + 0.3 * (first + second), main, first, second])
