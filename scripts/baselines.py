@@ -11,6 +11,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -146,13 +147,13 @@ def main() -> None:
             print(json.dumps({"images_per_second": seen / (time.perf_counter() - start)}))
         return
     baseline = Baseline(args)
-    train, val = make_loader(args, "train"), make_loader(args, "val")
+    loader_of = cache(partial(make_loader, args))
     for epoch in range(1, args.epochs + 1):
         result: dict[str, float] = {"epoch": epoch}
         if "train" in args.job:
-            result |= baseline.train(train)
+            result |= baseline.train(loader_of("train"))
         if "score" in args.job:
-            result |= baseline.score(val)
+            result |= baseline.score(loader_of("val"))
         print(json.dumps(result), flush=True)
 
 

@@ -41,7 +41,7 @@ SCRIPTS = Path(__file__).parent
 PARTS = ("train", "eval", "loader", "cores", "pack", "scaling")
 ON_GPU = torch.cuda.is_available()
 EPOCHS = 3  # the first warms up
-# Batch, and steps in an epoch: enough to hide the first batches, which a baseline loads untimed.
+# Batch, and steps in an epoch. AlexNet needs more to hide the loading of an epoch's first batches.
 WORK = {"alexnet": (64, 16), "googlenet": (64, 3), "inceptionv3": (32, 3)}
 GPU_WORK = {"alexnet": (256, 60), "googlenet": (256, 40), "inceptionv3": (128, 40)}
 # What `keep_freed_memory` does for trainer.
