@@ -27,14 +27,14 @@ import torch
 from PIL import Image
 
 from trainer.config.compose import compose
-from trainer.data.dataset import open_splits
-from trainer.data.loader import Loader, in_turn
-from trainer.data.order import Plan
-from trainer.data.views import Views
-from trainer.hardware import choose_runtime
-from trainer.inference.evaluation import Evaluation
-from trainer.inference.sources import read_weights
+from trainer.data.loading.loader import Loader, sequential_batches
+from trainer.data.sampler import Sampler
+from trainer.data.splits import open_splits
+from trainer.data.transforms.views import Views
+from trainer.evaluation.evaluator import Evaluator
 from trainer.parallel.mesh import Mesh
+from trainer.system.hardware import choose_runtime
+from trainer.weights.sources import read_weights
 
 SCRIPTS = Path(__file__).parent
 # train is first because a child's peak memory starts from this process's.
@@ -192,7 +192,7 @@ class Benchmark:
                     10, batch * (20 if ON_GPU else 10 if model == "alexnet" else 2)
                 )
                 data = compose("eval", ["checkpoint=x", f"data.root={root}"])[0].data
-                scoring = Evaluation([weights], open_splits(data).val, data, "auto", crops=crops)
+                scoring = Evaluator([weights], open_splits(data).val, data, "auto", crops=crops)
                 options = f"--model={model}", f"--crops={crops}", f"--batch-size={batch}"
                 sides = {
                     "stock fp32": partial(
@@ -281,7 +281,7 @@ class Benchmark:
             self.compare(f"scaling {model}, {batch} images a rank", sides)
 
 
-def scored(scoring: Evaluation) -> Timing:
+def scored(scoring: Evaluator) -> Timing:
     """Unlike the baseline's, this time includes building the network."""
     rates = []
     for _ in range(2):
@@ -295,17 +295,19 @@ def loaded(root: Path, *settings: str, crops: int | None = None, cores: int = 1)
     config = compose("train", [f"data.root={root}", *settings])[0]
     splits = open_splits(config.data)
     index = splits.val if crops else splits.train
-    plan, rates = Plan(len(index), 50, 5, 0, config.augment, 224, 32), []
-    passes = [list(plan.orders(epoch * plan.steps_per_epoch)) for epoch in range(plan.epochs)]
+    sampler, rates = Sampler(len(index), 50, 5, 0, config.augment, 224, 32), []
+    passes = [
+        list(sampler.requests(epoch * sampler.steps_per_epoch)) for epoch in range(sampler.epochs)
+    ]
     if crops:
         rows = np.arange(len(index))[: 2500 // crops]
-        passes = [list(in_turn(rows, Views(224, 256, crops), 10))] * len(passes)
+        passes = [list(sequential_batches(rows, Views(224, 256, crops), 10))] * len(passes)
     with on_cores(cores), Loader(cores) as loader:
         # One stream, as in a long epoch. Its first and last passes fill and drain the queues.
         batches = loader.batches(index, chain.from_iterable(passes))
-        for orders in passes[:-1]:
+        for requests in passes[:-1]:
             start = time.perf_counter()
-            images = sum(len(batch.pixels) for batch in islice(batches, len(orders)))
+            images = sum(len(batch.pixels) for batch in islice(batches, len(requests)))
             rates.append(images / (time.perf_counter() - start))
     return Timing(max(rates[1:]))
 

@@ -5,15 +5,15 @@ import timeit
 
 import numpy as np
 
+from trainer.analysis.codes import Encoder, train_encoder
+from trainer.analysis.features import FEATURES, cached_features
+from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.config.compose import compose
-from trainer.data.dataset import open_splits
-from trainer.data.loader import Loader
-from trainer.data.unreadable import UnreadableFiles
-from trainer.hardware import choose_runtime, tune_process
-from trainer.inference.classifier import Classifier, Inference, read_one
-from trainer.inference.codes import Encoder, train_encoder
-from trainer.inference.features import FEATURES, cached_features
-from trainer.inference.search import Matches, nearest_codes, nearest_features
+from trainer.data.loading.loader import Loader
+from trainer.data.loading.unreadable import UnreadableFiles
+from trainer.data.splits import open_splits
+from trainer.evaluation.classifier import Classifier, Inference, read_one
+from trainer.system.hardware import choose_runtime, tune_process
 
 BITS, TOP = 256, 10
 

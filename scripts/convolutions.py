@@ -17,12 +17,12 @@ from torch import Tensor
 
 from trainer.config.checks import smallest_crop
 from trainer.config.compose import compose
-from trainer.hardware import keep_freed_memory
 from trainer.models.build import build_model
-from trainer.models.layers import Unit
+from trainer.models.layers import ConvBlock
 from trainer.ops.convolution import Pair, spectral_wins
 from trainer.ops.products import fast_products
 from trainer.ops.spectral import spectral_conv2d
+from trainer.system.hardware import keep_freed_memory
 
 KERNELS = (3, 5, 7, 11, 15)
 BATCHES_AND_CROPS = ((8, 299), (16, 256), (24, 176), (32, 299), (64, 224), (100, 144), (256, 64))
@@ -83,7 +83,7 @@ def kernels(rounds: int) -> None:
 def spectral_layers(model: str, batch: int, crop: int) -> Counter[Layer]:
     config, found = compose("summary", [f"model={model}"])[0].model, Counter[Layer]()
 
-    def note(unit: Unit, inputs: tuple[Tensor, ...]) -> None:
+    def note(unit: ConvBlock, inputs: tuple[Tensor, ...]) -> None:
         shapes = (batch, *inputs[0].shape[1:]), tuple(unit.conv.weight.shape)
         layer = Layer(*shapes, unit.padding, unit.conv.groups)
         with torch.enable_grad():
@@ -92,7 +92,7 @@ def spectral_layers(model: str, batch: int, crop: int) -> Counter[Layer]:
 
     network, side = build_model(config, 10, False), max(crop, smallest_crop(config))
     for unit in network.modules():
-        if isinstance(unit, Unit):
+        if isinstance(unit, ConvBlock):
             unit.register_forward_pre_hook(note)
     with torch.no_grad():
         network.eval()(torch.zeros(1, 3, side, side))

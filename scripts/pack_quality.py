@@ -6,17 +6,17 @@ from pathlib import Path
 
 from trainer import cli
 from trainer.config.compose import compose
-from trainer.data.dataset import open_validation
-from trainer.inference.evaluation import Evaluation
-from trainer.inference.pretrained import pretrained
-from trainer.inference.scoring import Scores
+from trainer.data.splits import open_validation
+from trainer.evaluation.evaluator import Evaluator
+from trainer.evaluation.scoring import Scores
 from trainer.parallel.mesh import Mesh
+from trainer.weights.pretrained import pretrained
 
 
 def scores_on(root: Path) -> Scores:
     weights = pretrained("inceptionv3")
     data = compose("train", [f"data.root={root}"])[0].data
-    return Evaluation([weights], open_validation(data, weights.classes, []), data, "auto")(Mesh())
+    return Evaluator([weights], open_validation(data, weights.classes, []), data, "auto")(Mesh())
 
 
 def main() -> None:

@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 from trainer.config.compose import compose
-from trainer.data.dataset import open_splits
-from trainer.data.loader import Loader
-from trainer.data.order import Plan
-from trainer.files import PARTIAL_PATTERN
+from trainer.data.loading.loader import Loader
+from trainer.data.sampler import Sampler
+from trainer.data.splits import open_splits
+from trainer.system.files import PARTIAL_PATTERN
 
 TRAINER = [sys.executable, "-m", "trainer"]
 
@@ -49,10 +49,10 @@ def seconds_to_first_step(root: Path, output: Path) -> float:
 def load(root: Path, images: int, readings: int) -> None:
     config = compose("train", [f"data.root={root}"])[0]
     index = open_splits(config.data).train
-    plan = Plan(len(index), 100, 1, 0, config.augment, 224, 32)
+    sampler = Sampler(len(index), 100, 1, 0, config.augment, 224, 32)
     print(f"  index of {len(index):,}: {(index.table.nbytes + index.text.nbytes) / 1e6:.1f} MB")
     with Loader(None) as loader:
-        batches = loader.batches(index, plan.orders(0))
+        batches = loader.batches(index, sampler.requests(0))
         next(batches)
         for _ in range(readings):
             start = time.perf_counter()

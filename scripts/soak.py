@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from trainer.files import PARTIAL_PATTERN
+from trainer.system.files import PARTIAL_PATTERN
 
 # Saving after every step puts many of the kills inside a save.
 SETTINGS = [

@@ -77,8 +77,8 @@ def awkward_files(real_data):
 
 @pytest.fixture(scope="session")
 def published_weights(private_cache):
-    from trainer.errors import UserError
-    from trainer.inference.pretrained import pretrained
+    from trainer.system.errors import UserError
+    from trainer.weights.pretrained import pretrained
 
     try:
         return pretrained("inceptionv3")

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from trainer.config.compose import compose
-from trainer.errors import Interrupted
+from trainer.system.errors import Interrupted
 from trainer.training import loop
 
 TINY = [

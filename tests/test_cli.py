@@ -15,7 +15,7 @@ from trainer.config import CONF
 from trainer.config.checks import CHOICES
 from trainer.config.compose import compose, setting_names
 from trainer.config.schema import SCHEMAS
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 
 def command_line(*words):
@@ -113,24 +113,22 @@ def test_help_has_an_example_and_every_key(command, capsys):
 
 
 def test_the_command_line_and_the_workers_start_without_torch():
-    modules = "trainer.cli, trainer.data.loader, trainer.data.crops, trainer.commands.pack"
+    modules = "trainer.cli, trainer.data.loading.loader, trainer.commands.pack"
+    modules += ", trainer.data.transforms.crops"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 LAYERS = [
-    "errors",
-    "console",
-    "files",
-    "processes",
+    "system",
     "config",
-    "hardware",
     "data",
     "ops",
     "models",
-    "checkpoint",
     "parallel",
-    "inference",
+    "weights",
+    "evaluation",
+    "analysis",
     "training",
     "commands",
     "cli",

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from tests.runs import assert_same_run, settings, stopped_at_pause
-from trainer.hardware import choose_runtime, place, tune_process
 from trainer.models.build import build_model
-from trainer.models.network import as_written
+from trainer.models.network import layer_by_layer
+from trainer.system.hardware import choose_runtime, place, tune_process
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 DEMO = "data=demo", "data.crop=64", "batch_size=32", "device=cuda", "devices=1"
@@ -47,7 +47,7 @@ def test_outputs_and_gradients_match_float64_on_the_cpu(words, compiled):
         build_model(config, 10, with_aux=True),
         torch.randn(8, 128, 128, 3).permute(0, 3, 1, 2),
     )
-    expected = results(as_written(copy.deepcopy(model)).double(), x.double())
+    expected = results(layer_by_layer(copy.deepcopy(model)).double(), x.double())
     place(model, runtime.device)
     if compiled:
         model.compile(fullgraph=True)

@@ -6,13 +6,13 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trainer.inference.predictor import Predictor
+    from trainer.evaluation.predictor import Predictor
 
 
 def load(*checkpoints: str | PathLike[str], device: str = "auto") -> Predictor:
     """Load a run folder, a checkpoint file or `pretrained:NAME`; several make an ensemble."""
     # Imported here so that the command line and the loader's workers start without torch.
-    from trainer.hardware import choose_runtime
-    from trainer.inference.predictor import Predictor
+    from trainer.evaluation.predictor import Predictor
+    from trainer.system.hardware import choose_runtime
 
     return Predictor([fspath(each) for each in checkpoints], choose_runtime(device, "fp32"))

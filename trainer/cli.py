@@ -9,9 +9,9 @@ import time
 
 from trainer.config import CONF
 from trainer.config.schema import SCHEMAS
-from trainer.console import printable, say
-from trainer.errors import Interrupted, UserError
-from trainer.parallel.environment import adopt_slurm, is_lost_rank, local_rank
+from trainer.system.console import printable, say
+from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
+from trainer.system.errors import Interrupted, UserError
 
 
 def split_command(words: list[str]) -> tuple[str, list[str]]:

@@ -9,28 +9,28 @@ from torchvision.transforms import RandomResizedCrop
 
 from tests.photos import encoded, textured, write
 from tests.runs import settings
-from trainer.data import statistics
-from trainer.data.colour import TrainingInput, ViewInput
-from trainer.data.crops import DRAWS, FLIP, TrainingCrop, resized_box, shrink
-from trainer.data.dataset import open_images
-from trainer.data.decode import DecodedPhoto
-from trainer.data.loader import Loader
-from trainer.data.order import PCA, PHOTOMETRIC, Plan
-from trainer.data.preprocessing import Preprocessing
-from trainer.data.views import Views
+from trainer.data.codecs.decode import DecodedPhoto
+from trainer.data.loading.loader import Loader
+from trainer.data.sampler import PCA, PHOTOMETRIC, Sampler
+from trainer.data.splits import open_images
+from trainer.data.transforms import statistics
+from trainer.data.transforms.colour import TrainingInput, ViewInput
+from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, resized_box, shrink
+from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.data.transforms.views import Views
 
 CPU = torch.device("cpu")
 sides = st.integers(1, 300)
 
 
-def cut(cutter, pixels, draws=()):
-    out = np.empty(cutter.shape, np.uint8)
-    cutter(DecodedPhoto(pixels), draws, out)
+def cut(transform, pixels, draws=()):
+    out = np.empty(transform.shape, np.uint8)
+    transform(DecodedPhoto(pixels), draws, out)
     return out
 
 
-def plan(*words, images=40, batch=8, crop=32):
-    return Plan(images, batch, 10, 0, settings(*words).augment, crop, 32)
+def sampler(*words, images=40, batch=8, crop=32):
+    return Sampler(images, batch, 10, 0, settings(*words).augment, crop, 32)
 
 
 def test_crops_are_distributed_as_torchvisions():
@@ -64,13 +64,15 @@ def test_shrinking_is_antialiased_like_pillow(side):
 def test_one_and_ten_crops_match_torchvision(height, width, method):
     pixels = textured(height, width)
     resized = TF.resize(Image.fromarray(pixels), 37, TF.InterpolationMode(method))
-    steps = Preprocessing(32, 37, [0.0] * 3, [1.0] * 3, method)
+    preprocessing = Preprocessing(32, 37, [0.0] * 3, [1.0] * 3, method)
     for crops, expected in (
         (1, [TF.center_crop(resized, 32)]),
         (10, TF.ten_crop(TF.center_crop(resized, 37), 32)),
     ):
         expected = torch.stack([TF.pil_to_tensor(each) for each in expected]).float()
-        got = ViewInput(steps, crops, CPU)(torch.from_numpy(cut(steps.views(crops), pixels))[None])
+        got = ViewInput(preprocessing, crops, CPU)(
+            torch.from_numpy(cut(preprocessing.views(crops), pixels))[None]
+        )
         assert torch.equal(got, expected)
 
 
@@ -109,9 +111,9 @@ def test_mean_image_and_pca_match_numpy(tmp_path):
 
 def test_pca_noise_adds_one_colour_to_each_image():
     augment, axes = settings("augment.pca_noise=0.1").augment, torch.randn(3, 3)
-    draws = torch.tensor(next(plan().orders(0)).draws).float()
-    steps = Preprocessing(4, 4, [0.0] * 3, [1.0] * 3)
-    got = TrainingInput(steps, augment, axes, CPU)(torch.zeros(8, 4, 4, 3).byte(), draws)
+    draws = torch.tensor(next(sampler().requests(0)).draws).float()
+    preprocessing = Preprocessing(4, 4, [0.0] * 3, [1.0] * 3)
+    got = TrainingInput(preprocessing, augment, axes, CPU)(torch.zeros(8, 4, 4, 3).byte(), draws)
     shifts = torch.stack(
         [sum(0.1 * a * p for a, p in zip(row[PCA], axes, strict=True)) for row in draws]
     )
@@ -120,22 +122,28 @@ def test_pca_noise_adds_one_colour_to_each_image():
 
 def test_the_mean_image_is_cut_and_mirrored_with_the_photo():
     pixels, augment = textured(64, 64), settings("augment=alexnet").augment
-    steps = Preprocessing(56, 64, [0.0] * 3, [1.0] * 3, mean_image=torch.tensor(pixels).float())
-    order = next(plan("augment=alexnet", crop=56, batch=40).orders(0))
-    crops = torch.from_numpy(np.stack([cut(order.cutter, pixels, each) for each in order.draws]))
+    preprocessing = Preprocessing(
+        56, 64, [0.0] * 3, [1.0] * 3, mean_image=torch.tensor(pixels).float()
+    )
+    request = next(sampler("augment=alexnet", crop=56, batch=40).requests(0))
+    crops = torch.from_numpy(
+        np.stack([cut(request.transform, pixels, each) for each in request.draws])
+    )
     assert len(crops.unique(dim=0)) > 30
-    assert not TrainingInput(steps, augment, None, CPU)(
-        crops, torch.tensor(order.draws).float()
+    assert not TrainingInput(preprocessing, augment, None, CPU)(
+        crops, torch.tensor(request.draws).float()
     ).any()
-    views = torch.from_numpy(cut(steps.views(10), pixels))[None]
-    assert not ViewInput(steps, 10, CPU)(views).any()
+    views = torch.from_numpy(cut(preprocessing.views(10), pixels))[None]
+    assert not ViewInput(preprocessing, 10, CPU)(views).any()
 
 
 def test_photometric_distortion_matches_torchvision():
     pixels = torch.from_numpy(textured(8, 8) // 6 + 60)[None]
-    draws = torch.tensor(next(plan().orders(0)).draws[:1]).float()
-    steps = Preprocessing(8, 8, [0.0] * 3, [255.0] * 3)
-    got = TrainingInput(steps, settings("augment=googlenet").augment, None, CPU)(pixels, draws)
+    draws = torch.tensor(next(sampler().requests(0)).draws[:1]).float()
+    preprocessing = Preprocessing(8, 8, [0.0] * 3, [255.0] * 3)
+    got = TrainingInput(preprocessing, settings("augment=googlenet").augment, None, CPU)(
+        pixels, draws
+    )
     expected = pixels.permute(0, 3, 1, 2) / 255
     changes = TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation
     for change, draw in zip(changes, draws[0, PHOTOMETRIC], strict=True):
@@ -145,35 +153,35 @@ def test_photometric_distortion_matches_torchvision():
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_divide_the_same_batches(ranks):
-    parts = [list(plan().orders(7, rank, ranks)) for rank in range(ranks)]
-    for whole, *shares in zip(list(plan().orders(5))[2:], *parts, strict=True):
+    parts = [list(sampler().requests(7, rank, ranks)) for rank in range(ranks)]
+    for whole, *shares in zip(list(sampler().requests(5))[2:], *parts, strict=True):
         np.testing.assert_array_equal(np.concatenate([each.rows for each in shares]), whole.rows)
         np.testing.assert_array_equal(np.concatenate([each.draws for each in shares]), whole.draws)
 
 
 def test_epochs_visit_each_image_once_with_new_draws():
-    epochs = [list(plan().orders(step)) for step in (0, 5)]
-    rows = [np.concatenate([order.rows for order in epoch]).tolist() for epoch in epochs]
+    epochs = [list(sampler().requests(step)) for step in (0, 5)]
+    rows = [np.concatenate([request.rows for request in epoch]).tolist() for epoch in epochs]
     assert sorted(rows[0]) == sorted(rows[1]) == list(range(40))
     assert rows[0] != rows[1]
-    draws = np.concatenate([order.draws for epoch in epochs for order in epoch])
+    draws = np.concatenate([request.draws for epoch in epochs for request in epoch])
     assert len(np.unique(draws)) == draws.size
 
 
 def test_alternating_flips_show_both_sides_in_two_epochs():
     flips = np.zeros(40)
     for step in (0, 5):
-        for order in plan("augment.flip=alternate").orders(step):
-            flips[order.rows] += order.draws[:, FLIP] < 0.5
+        for request in sampler("augment.flip=alternate").requests(step):
+            flips[request.rows] += request.draws[:, FLIP] < 0.5
     assert (flips == 1).all()
 
 
 def test_progressive_crops_grow_to_full_size():
-    sizes = list(map(plan("augment.start_scale=0.5", crop=224).crop_at, range(50)))
+    sizes = list(map(sampler("augment.start_scale=0.5", crop=224).crop_at, range(50)))
     assert sizes == sorted(sizes)
     assert (sizes[0], set(sizes[41:])) == (112, {224})
 
 
 @pytest.mark.parametrize("crop, start", [(112, 64), (64, 48), (40, 40)])
 def test_small_crops_do_not_start_tiny(crop, start):
-    assert plan("augment.start_scale=0.6", crop=crop).crop_at(0) == start
+    assert sampler("augment.start_scale=0.6", crop=crop).crop_at(0) == start

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from tests.photos import encoded, textured
-from trainer.data import decode, jpeg
-from trainer.data.decode import Unreadable, encode_raw, open_photo, whole
-from trainer.data.jpeg import Box
+from trainer.data.codecs import decode, jpeg
+from trainer.data.codecs.decode import Unreadable, encode_raw, open_photo, whole
+from trainer.data.codecs.jpeg import Box
 
 
 def decoded(data):

@@ -6,17 +6,17 @@ import psutil
 import pytest
 
 from tests.runs import settings
-from trainer.data.dataset import open_images
-from trainer.data.loader import Loader, in_turn
-from trainer.data.order import Plan
-from trainer.data.views import Views
-from trainer.errors import UserError
+from trainer.data.loading.loader import Loader, sequential_batches
+from trainer.data.sampler import Sampler
+from trainer.data.splits import open_images
+from trainer.data.transforms.views import Views
+from trainer.system.errors import UserError
 
 
 def epoch(loader, index, first_step=0):
     # The crop grows on the way, and so must the shared memory.
-    plan = Plan(len(index), 2, 1, 0, settings("augment.start_scale=0.5").augment, 64, 32)
-    return loader.batches(index, plan.orders(first_step))
+    sampler = Sampler(len(index), 2, 1, 0, settings("augment.start_scale=0.5").augment, 64, 32)
+    return loader.batches(index, sampler.requests(first_step))
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -36,7 +36,7 @@ def test_workers_give_the_same_batches_even_after_an_abandoned_epoch(photos, wor
 def test_nothing_is_put_in_dev_shm(photos):
     index = open_images([str(photos)])
     with Loader(1) as loader:
-        batch = next(loader.batches(index, in_turn(np.arange(32), Views(900, 900), 32)))
+        batch = next(loader.batches(index, sequential_batches(np.arange(32), Views(900, 900), 32)))
         assert batch.pixels.nbytes > 64 << 20
         worker = psutil.Process(loader.workers.children[0].process.pid)
         paths = [each.path for each in (*worker.memory_maps(), *worker.open_files())]
@@ -61,7 +61,9 @@ def test_workers_hold_no_copy_of_the_index(photos):
     sizes = []
     for index in (few, many):
         with Loader(1) as loader:
-            for _ in loader.batches(index, in_turn(index.spaced(2000), Views(8, 8), 100)):
+            for _ in loader.batches(
+                index, sequential_batches(index.spaced(2000), Views(8, 8), 100)
+            ):
                 pass
             sizes.append(psutil.Process(loader.workers.children[0].process.pid).memory_info().rss)
     assert sizes[1] - sizes[0] < many.table.nbytes / 10

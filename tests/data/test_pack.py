@@ -9,11 +9,11 @@ from PIL import Image
 
 from tests.photos import snapshot, write, write_classes
 from tests.runs import TINY
-from trainer.data import pack_writer
-from trainer.data.decode import open_photo, whole
-from trainer.data.scan import scan
+from trainer.data.codecs.decode import open_photo, whole
+from trainer.data.layouts.scan import scan
+from trainer.data.pack import pack_writer
 from trainer.data.storage import read
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ from torch import nn
 
 from tests.runs import settings
 from trainer.config.schema import ModelConfig
-from trainer.hardware import place
-from trainer.models.build import build_model, skeleton
+from trainer.models.build import build_model, meta_model
 from trainer.models.costs import layer_costs
 from trainer.models.googlenet import Inception
 from trainer.models.layers import AveragePool, GridPool
-from trainer.models.network import as_written
+from trainer.models.network import layer_by_layer
+from trainer.system.hardware import place
 
 CPU = torch.device("cpu")
 
@@ -162,7 +162,7 @@ def test_inceptionv3_equals_torchvisions():
 )
 def test_rewrites_change_no_output_gradient_or_statistic(words, training):
     fast = with_trained_statistics(model_of(*words.split(), "model.dropout=0")).train(training)
-    plain = as_written(copy.deepcopy(fast))
+    plain = layer_by_layer(copy.deepcopy(fast))
     x = torch.randn(3, 3, *[64 if "v3" not in words else 80] * 2).double()
     got, expected = outputs_and_gradients(place(fast, CPU), x), outputs_and_gradients(plain, x)
     torch.testing.assert_close(got, expected, rtol=1e-5, atol=1e-6)
@@ -173,7 +173,7 @@ def test_rewrites_change_no_output_gradient_or_statistic(words, training):
     [("alexnet", 64, 0), ("googlenet", 32, 2), ("inceptionv2", 32, 0), ("inceptionv3", 75, 1)],
 )
 def test_any_crop_trains_every_head_and_inference_runs_one(name, smallest, heads):
-    model = skeleton(settings(f"model={name}").model, 7, with_aux=True)
+    model = meta_model(settings(f"model={name}").model, 7, with_aux=True)
     for crop in (smallest, 97, 224, 331):
         output = model(torch.empty(2, 3, crop, crop, device="meta"))
         assert [each.shape for each in (output.logits, *output.aux)] == [(2, 7)] * (1 + heads)

@@ -3,8 +3,8 @@
 import torch
 import torch.distributed as dist
 
-from trainer.hardware import Runtime
 from trainer.parallel.towers import reassembled
+from trainer.system.hardware import Runtime
 from trainer.training import learner as learner_module
 from trainer.training.learner import Learner
 from trainer.training.loop import train_rank
@@ -110,12 +110,12 @@ def all_reduces_in_a_step(mesh, config):
 def faulty(mesh, job, fault):
     step = Learner.step
 
-    def failing(self, images, labels, number, rate):
+    def failing(self, images, labels, number, lr):
         if mesh.rank == 1 and number == 2:
             if fault == "raise":
                 raise ZeroDivisionError("only on rank 1")
             images = images * torch.nan
-        return step(self, images, labels, number, rate)
+        return step(self, images, labels, number, lr)
 
     Learner.step = failing
     return train_rank(mesh, job)

@@ -22,10 +22,10 @@ from tests.runs import (
     stopped_at_pause,
     wait_until,
 )
-from trainer.errors import UserError
-from trainer.parallel import environment
-from trainer.training.job import prepared
+from trainer.system import environment
+from trainer.system.errors import UserError
 from trainer.training.run import launcher_for
+from trainer.training.setup import prepared
 
 SAVED = Path("run/last.pt").exists
 

@@ -6,7 +6,7 @@ import torchvision
 
 from tests.photos import write_classes
 from tests.runs import TINY, load
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 STILL = "epochs=1", "optimizer.lr=0", "output=tuned"
 

@@ -7,7 +7,7 @@ import torch
 
 from tests.photos import snapshot, tinted, write, write_classes
 from tests.runs import TINY, load, metrics, settings
-from trainer.data.dataset import open_splits
+from trainer.data.splits import open_splits
 
 
 def test_folds_are_stratified_seeded_and_kept_from_the_run():

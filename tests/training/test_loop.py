@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.photos import write, write_classes
 from tests.runs import TINY, load, metrics
-from trainer.data import loader
-from trainer.errors import UserError
+from trainer.data.loading import loader
+from trainer.system.errors import UserError
 from trainer.training.learner import Learner
 
 

@@ -9,9 +9,9 @@ import torch
 
 from tests.photos import snapshot, tinted, write
 from tests.runs import TINY, assert_same_run, load, metrics, started, stopped_at_pause, wait_until
-from trainer import checkpoint
-from trainer.errors import UserError
-from trainer.files import PARTIAL_PATTERN, exclusive
+from trainer.system.errors import UserError
+from trainer.system.files import PARTIAL_PATTERN, exclusive
+from trainer.weights import checkpoint
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.runs import settings
-from trainer.hardware import Runtime
 from trainer.ops.products import fast_products
 from trainer.parallel.mesh import Mesh
+from trainer.system.hardware import Runtime
 from trainer.training.learner import Learner
 from trainer.training.optimizers import Updater
-from trainer.training.schedule import rate_factor
+from trainer.training.schedule import lr_factor
 
 CPU = torch.device("cpu")
 RATES = [0.1, 0.1, 0.1, 0.01, 0.01, 0.001]
@@ -23,17 +23,17 @@ def updated(optimizer):
     layer, gradients = nn.Linear(1, 1, bias=False).double(), np.random.default_rng(0).normal(size=6)
     layer.weight.data.fill_(2)
     updater = Updater(layer, settings(f"optimizer={optimizer}").optimizer)
-    for rate, gradient in zip(RATES, gradients, strict=True):
+    for lr, gradient in zip(RATES, gradients, strict=True):
         layer.weight.grad = torch.full_like(layer.weight, gradient)
-        updater.set_rate(rate)
+        updater.set_lr(lr)
         updater.optimizer.step()
     return layer.weight.item(), zip(RATES, gradients, strict=True)
 
 
 def test_alexnets_update_follows_the_paper_across_a_rate_change():
     (got, steps), w, v = updated("sgd_alexnet"), 2, 0
-    for rate, gradient in steps:
-        v = 0.9 * v - 0.0005 * rate * w - rate * gradient
+    for lr, gradient in steps:
+        v = 0.9 * v - 0.0005 * lr * w - lr * gradient
         w += v
     assert got == pytest.approx(w, abs=1e-12)
     assert updated("sgd")[0] != pytest.approx(w, abs=1e-3)
@@ -41,17 +41,17 @@ def test_alexnets_update_follows_the_paper_across_a_rate_change():
 
 def test_rmsprop_follows_tensorflows_definition():
     (got, steps), w, square, momentum = updated("rmsprop"), 2, 1, 0
-    for rate, gradient in steps:
+    for lr, gradient in steps:
         gradient += 5e-4 * w
         square = 0.9 * square + 0.1 * gradient**2
-        momentum = 0.9 * momentum + rate * gradient / math.sqrt(square + 1)
+        momentum = 0.9 * momentum + lr * gradient / math.sqrt(square + 1)
         w -= momentum
     assert got == pytest.approx(w, abs=1e-12)
 
 
 def test_cosine_warms_up_then_matches_torch():
     schedule = settings().schedule
-    factors = [rate_factor(schedule, step, 1000, 10, []) for step in range(1000)]
+    factors = [lr_factor(schedule, step, 1000, 10, []) for step in range(1000)]
     assert factors[:50] == pytest.approx(np.arange(1, 51) / 50)
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
     reference = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 950)
@@ -63,12 +63,12 @@ def test_cosine_warms_up_then_matches_torch():
 
 def test_step_and_plateau_schedules():
     step = settings("schedule=step").schedule
-    assert [rate_factor(step, at, 999, 10, []) for at in (79, 80, 160)] == [1, 0.96, 0.96**2]
+    assert [lr_factor(step, at, 999, 10, []) for at in (79, 80, 160)] == [1, 0.96, 0.96**2]
     plateau, top1 = (
         settings("schedule=plateau", "schedule.patience=2").schedule,
         [1, 2, 2, 1, 3] + [0] * 9,
     )
-    factors = [rate_factor(plateau, 0, 999, 10, top1[:epochs]) for epochs in (3, 4, 6, 7, 9, 14)]
+    factors = [lr_factor(plateau, 0, 999, 10, top1[:epochs]) for epochs in (3, 4, 6, 7, 9, 14)]
     assert factors == pytest.approx([1, 0.1, 0.1, 0.01, 0.001, 0.001])
 
 
@@ -175,9 +175,9 @@ def test_alexnet_leaves_chance_at_its_default_rate(seed):
     each = learner("model=alexnet", "batch_size=10", f"seed={seed}", classes=10)
     recipe, labels = each.config.recipe, torch.arange(10)
     patterns = F.interpolate(torch.randn(10, 3, 4, 4), 64)
-    rate = recipe.lr * 10 / recipe.batch_size
+    lr = recipe.lr * 10 / recipe.batch_size
     losses = [
-        each.step(patterns + 0.1 * torch.randn(10, 3, 64, 64), labels, step, rate)[1]
+        each.step(patterns + 0.1 * torch.randn(10, 3, 64, 64), labels, step, lr)[1]
         for step in range(15)
     ]
     assert losses[0] == pytest.approx(math.log(10), abs=0.1)

@@ -8,16 +8,16 @@ from datetime import timedelta
 import torch
 
 from trainer.config.schema import BenchConfig
-from trainer.console import show
-from trainer.data.loader import Loader
-from trainer.errors import UserError
-from trainer.hardware import choose_runtime, tune_process
+from trainer.data.loading.loader import Loader
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
+from trainer.system.console import show
+from trainer.system.errors import UserError
+from trainer.system.hardware import choose_runtime, tune_process
 from trainer.training.feed import Feed
-from trainer.training.job import Job, checked_splits, fresh_start, resolved
 from trainer.training.learner import Learner
 from trainer.training.memory import check_host_memory, explaining_out_of_memory
+from trainer.training.setup import Job, checked_splits, fresh_start, resolved
 
 # Relative to a training step, a forward pass costs about this much.
 VALIDATION_COST = 1 / 3
@@ -31,24 +31,24 @@ def run(config: BenchConfig) -> None:
     start = fresh_start(config, splits.train)
     settings = resolved(config, start["preprocessing"]["crop"], len(splits.train), launcher)
     job, batch = Job(settings, splits, start), config.batch_size
-    plan = job.plan
+    sampler = job.sampler
     tune_process(runtime, config.deterministic)
     with Loader(config.data.workers) as loader, explaining_out_of_memory(config):
-        epochs = (plan.orders(epoch * plan.steps_per_epoch) for epoch in itertools.count())
+        epochs = (sampler.requests(epoch * sampler.steps_per_epoch) for epoch in itertools.count())
         batches = loader.batches(splits.train, itertools.chain.from_iterable(epochs))
         loader_rate = batch * _per_second(batches, config.seconds, lambda: None)
         # The last step's batch has the full crop, whatever size the run starts at.
         images, labels, *_ = next(
-            Feed(job, loader, runtime.device, Mesh()).rest_of_epoch(plan.steps - 1)
+            Feed(job, loader, runtime.device, Mesh()).rest_of_epoch(sampler.steps - 1)
         )
         learner = Learner(settings, len(splits.train.classes), runtime, Mesh(), start["model"])
-        check_host_memory(learner, plan.crop, 1)
+        check_host_memory(learner, sampler.crop, 1)
         steps = (learner.step(images, labels, step, 0) for step in itertools.count())
         step_rate = batch * _per_second(steps, config.seconds, runtime.synchronize)
 
-    sampled = range(0, plan.steps, max(1, plan.steps // 1000))
-    area = sum((plan.crop_at(step) / plan.crop) ** 2 for step in sampled) / len(sampled)
-    trained, scored = plan.steps * batch, config.epochs * len(splits.val)
+    sampled = range(0, sampler.steps, max(1, sampler.steps // 1000))
+    area = sum((sampler.crop_at(step) / sampler.crop) ** 2 for step in sampled) / len(sampled)
+    trained, scored = sampler.steps * batch, config.epochs * len(splits.val)
     loading = (trained + scored) / loader_rate
     computing = (trained * area + scored * VALIDATION_COST) / step_rate
     # On a CPU the two share the cores; a GPU works while the next batch loads.

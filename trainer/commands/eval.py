@@ -1,15 +1,15 @@
 from pathlib import Path
 
+from trainer.analysis import report
 from trainer.config.schema import EvalConfig
-from trainer.console import is_first_rank, say, show
-from trainer.data.dataset import find_root, open_validation
-from trainer.files import refuse_inside
-from trainer.hardware import choose_runtime
-from trainer.inference import report
-from trainer.inference.classifier import read_ensemble
-from trainer.inference.evaluation import Evaluation
-from trainer.inference.scoring import describe
+from trainer.data.splits import find_root, open_validation
+from trainer.evaluation.classifier import read_ensemble
+from trainer.evaluation.evaluator import Evaluator
+from trainer.evaluation.scoring import describe
 from trainer.parallel.launch import Launcher
+from trainer.system.console import is_first_rank, say, show
+from trainer.system.files import refuse_inside
+from trainer.system.hardware import choose_runtime
 
 
 def run(config: EvalConfig) -> None:
@@ -20,7 +20,7 @@ def run(config: EvalConfig) -> None:
         report.check_folder(Path(config.output))
     members = read_ensemble(config.checkpoint, config.model, config.data.crop)
     index = open_validation(config.data, members[0].classes, [each.held_out for each in members])
-    evaluation = Evaluation(
+    evaluation = Evaluator(
         members, index, config.data, config.device, precision, config.crops, config.batch_size
     )
     scores = Launcher(config.device, config.devices).run(evaluation)

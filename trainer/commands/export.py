@@ -1,11 +1,11 @@
 from pathlib import Path
 
+from trainer.analysis.outputs import check_output
 from trainer.config.schema import ConvertConfig
-from trainer.console import show
-from trainer.errors import UserError
-from trainer.inference.classifier import read_one
-from trainer.inference.exporting import write_onnx, write_safetensors
-from trainer.inference.outputs import check_output
+from trainer.evaluation.classifier import read_one
+from trainer.system.console import show
+from trainer.system.errors import UserError
+from trainer.weights.export import write_onnx, write_safetensors
 
 
 def run(config: ConvertConfig) -> None:

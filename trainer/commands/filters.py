@@ -2,11 +2,11 @@ from pathlib import Path
 
 from PIL import Image
 
+from trainer.analysis.filters import first_layer
+from trainer.analysis.outputs import check_output, write_picture
 from trainer.config.schema import ConvertConfig
-from trainer.console import show
-from trainer.inference.classifier import read_one
-from trainer.inference.filters import first_layer
-from trainer.inference.outputs import check_output, write_picture
+from trainer.evaluation.classifier import read_one
+from trainer.system.console import show
 
 
 def run(config: ConvertConfig) -> None:

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from trainer.config.schema import TrainConfig
-from trainer.console import say, show
-from trainer.data.dataset import find_root
-from trainer.errors import UserError
-from trainer.files import refuse_inside
-from trainer.inference.classifier import read_ensemble
-from trainer.inference.evaluation import Evaluation
-from trainer.inference.scoring import describe
+from trainer.data.splits import find_root
+from trainer.evaluation.classifier import read_ensemble
+from trainer.evaluation.evaluator import Evaluator
+from trainer.evaluation.scoring import describe
 from trainer.parallel.mesh import Mesh
+from trainer.system.console import say, show
+from trainer.system.errors import UserError
+from trainer.system.files import refuse_inside
 from trainer.training.run import launcher_for, train
 from trainer.training.run_folder import new_folder
 
@@ -23,7 +23,7 @@ def run(config: TrainConfig) -> None:
     launcher = launcher_for(config)
     mesh, parent = launcher.mesh, config.output
     if not parent:
-        parent = mesh.from_leader(mesh.is_leader and str(new_folder(f"kfold-{config.model.name}")))
+        parent = mesh.broadcast(mesh.is_leader and str(new_folder(f"kfold-{config.model.name}")))
     folds: list[dict[str, Any]] = []
     for fold in range(config.folds):
         say(f"fold {fold + 1} of {config.folds}; the same command with output={parent} continues")
@@ -34,7 +34,7 @@ def run(config: TrainConfig) -> None:
         if mesh.is_leader:
             assert finished.splits.test
             weights = read_ensemble([str(finished.folder)])
-            scores = Evaluation(weights, finished.splits.test, config.data, config.device)(Mesh())
+            scores = Evaluator(weights, finished.splits.test, config.data, config.device)(Mesh())
             folds.append(scores.summary() | {"output": str(finished.folder)})
     if mesh.is_leader:
         top1 = [each["top1"] for each in folds]

@@ -2,21 +2,21 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer.analysis.codes import cached_codes
+from trainer.analysis.features import FEATURES, cached_features, features_of
+from trainer.analysis.outputs import check_output, write_json, write_picture
+from trainer.analysis.search import Matches, nearest_codes, nearest_features
+from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.config.schema import NeighborsConfig
-from trainer.console import say, show
-from trainer.data.dataset import find_root, open_images, open_trained_on
-from trainer.data.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import ENGLISH
 from trainer.data.index import Index
-from trainer.data.loader import Loader
-from trainer.data.unreadable import UnreadableFiles
-from trainer.files import refuse_inside
-from trainer.hardware import choose_runtime, tune_process
-from trainer.inference.classifier import Classifier, Inference, read_one
-from trainer.inference.codes import cached_codes
-from trainer.inference.features import FEATURES, cached_features, features_of
-from trainer.inference.outputs import check_output, write_json, write_picture
-from trainer.inference.search import Matches, nearest_codes, nearest_features
-from trainer.inference.sheets import Tile, contact_sheet
+from trainer.data.loading.loader import Loader
+from trainer.data.loading.unreadable import UnreadableFiles
+from trainer.data.splits import find_root, open_images, open_trained_on
+from trainer.evaluation.classifier import Classifier, Inference, read_one
+from trainer.system.console import say, show
+from trainer.system.files import refuse_inside
+from trainer.system.hardware import choose_runtime, tune_process
 
 
 def run(config: NeighborsConfig) -> None:

@@ -1,11 +1,11 @@
 from pathlib import Path
 
 from trainer.config.schema import PackConfig
-from trainer.console import show
-from trainer.data.dataset import find_root, open_for_packing
-from trainer.data.pack_writer import Encoding, PackWriter, format_bytes
-from trainer.data.workers import Workers
-from trainer.files import refuse_inside
+from trainer.data.loading.workers import Workers
+from trainer.data.pack.pack_writer import Encoding, PackWriter, format_bytes
+from trainer.data.splits import find_root, open_for_packing
+from trainer.system.console import show
+from trainer.system.files import refuse_inside
 
 
 def run(config: PackConfig) -> None:

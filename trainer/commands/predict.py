@@ -1,12 +1,12 @@
 from pathlib import Path
 
+from trainer.analysis.outputs import check_output, write_csv, write_json, write_picture
+from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.config.schema import PredictConfig
-from trainer.console import say, show
 from trainer.data.storage import Location
-from trainer.hardware import choose_runtime, tune_process
-from trainer.inference.outputs import check_output, write_csv, write_json, write_picture
-from trainer.inference.predictor import Prediction, Predictor
-from trainer.inference.sheets import Tile, contact_sheet
+from trainer.evaluation.predictor import Prediction, Predictor
+from trainer.system.console import say, show
+from trainer.system.hardware import choose_runtime, tune_process
 
 
 def run(config: PredictConfig) -> None:

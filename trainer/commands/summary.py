@@ -1,16 +1,16 @@
 from trainer.config.schema import SummaryConfig
-from trainer.console import show
-from trainer.models.build import check_crop, skeleton
+from trainer.models.build import check_crop, meta_model
 from trainer.models.costs import count_parameters, layer_costs
-from trainer.models.network import as_written
+from trainer.models.network import layer_by_layer
+from trainer.system.console import show
 
 
 def run(config: SummaryConfig) -> None:
     crop = config.data.crop or config.model.size
     check_crop(config.model, crop)
-    model = as_written(skeleton(config.model, config.classes, with_aux=False))
+    model = layer_by_layer(meta_model(config.model, config.classes, with_aux=False))
     parameters = count_parameters(model)
-    with_heads = skeleton(config.model, config.classes, with_aux=config.loss.aux_weight > 0)
+    with_heads = meta_model(config.model, config.classes, with_aux=config.loss.aux_weight > 0)
     aux_parameters = count_parameters(with_heads) - parameters
     layers, multiply_adds = layer_costs(model, (3, crop, crop))
 

@@ -1,8 +1,8 @@
 import shlex
 
 from trainer.config.schema import TrainConfig
-from trainer.console import show
-from trainer.inference.scoring import describe
+from trainer.evaluation.scoring import describe
+from trainer.system.console import show
 from trainer.training.run import launcher_for, train
 from trainer.training.run_folder import TENSORBOARD, best_epoch
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from trainer.config.schema import LoadingConfig, ModelConfig, TrainConfig
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 CHOICES: dict[str, tuple[object, ...]] = {
     "device": ("auto", "cpu", "cuda", "mps"),

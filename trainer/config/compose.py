@@ -21,7 +21,7 @@ from trainer.config import CONF
 from trainer.config.checks import check
 from trainer.config.overrides import quote_paths
 from trainer.config.schema import SCHEMAS
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 _MULTIRUN = {"-m", "--multirun"}
 

@@ -4,7 +4,7 @@ import os
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 PATH_KEYS = {"data.root", "data.names", "output", "init"}
 PATH_LIST_KEYS = {"checkpoint", "images"}

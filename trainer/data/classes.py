@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.data.imagenet import WNIDS, display_name
+from trainer.data.builtin.imagenet import WNIDS, display_name
 from trainer.data.index import Index
 from trainer.data.layouts.tree import Tree, read_lines
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 NAMES_FILES = (
     "classes.txt",

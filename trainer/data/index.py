@@ -14,9 +14,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from trainer.data.decode import Unreadable
+from trainer.data.codecs.decode import Unreadable
 from trainer.data.storage import Location, read
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 Rows = NDArray[np.int64]
 ROW = np.dtype(

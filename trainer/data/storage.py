@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from trainer.data.decode import Unreadable
-from trainer.data.jpeg import Bytes
-from trainer.errors import UserError
+from trainer.data.codecs.decode import Unreadable
+from trainer.data.codecs.jpeg import Bytes
+from trainer.system.errors import UserError
 
 MAX_BYTES = 1 << 30
 

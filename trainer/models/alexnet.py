@@ -5,7 +5,7 @@ from typing import Protocol
 from torch import nn
 
 from trainer.config.schema import ModelConfig
-from trainer.models.layers import POOLS, GridPool, ResponseNorm, Unit, dense
+from trainer.models.layers import POOLS, ConvBlock, GridPool, ResponseNorm, dense
 from trainer.models.network import Network
 
 TOWERS = 2
@@ -48,16 +48,16 @@ def alexnet(config: ModelConfig, classes: int, placement: Placement | None = Non
         {
             # The authors' code rounded conv1's output up to 55, which amounts to this.
             "pad": nn.ZeroPad2d((0, 3, 0, 3)),
-            "conv1": Unit(config, 3, 48 * early, 11, stride=4, pad=False),
+            "conv1": ConvBlock(config, 3, 48 * early, 11, stride=4, pad=False),
             "norm1": norm(),
             "pool1": pool(),
-            "conv2": Unit(config, 48 * early, 128 * early, 5, groups=own),
+            "conv2": ConvBlock(config, 48 * early, 128 * early, 5, groups=own),
             "norm2": norm(),
             "pool2": pool(),
             "exchange3": placement.exchange(),
-            "conv3": Unit(config, 128 * both, 192 * early, 3),
-            "conv4": Unit(config, 192 * early, 192 * early, 3, groups=own),
-            "conv5": Unit(config, 192 * early, 128 * held, 3, groups=own),
+            "conv3": ConvBlock(config, 128 * both, 192 * early, 3),
+            "conv4": ConvBlock(config, 192 * early, 192 * early, 3, groups=own),
+            "conv5": ConvBlock(config, 192 * early, 128 * held, 3, groups=own),
             "pool5": pool(),
             "grid": GridPool(6),
             "flatten": nn.Flatten(),

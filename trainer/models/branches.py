@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainer.models.layers import AveragePool, Unit
+from trainer.models.layers import AveragePool, ConvBlock
 
 # Named layers, in order. A last entry that is itself a dict forks: its layers run side by side.
 Branch = dict[str, "nn.Module | dict[str, nn.Module]"]
@@ -32,8 +32,8 @@ class Branches(nn.Module):
         first = getattr(self, path[0])
         # Averaging and a 1x1 convolution commute, and after it there are far fewer channels.
         depth = 2 if isinstance(first, AveragePool) and first.stride == 1 and path[1:] else 1
-        unit = getattr(self, path[depth - 1])
-        return depth if isinstance(unit, Unit) and unit.is_pointwise else 0
+        block = getattr(self, path[depth - 1])
+        return depth if isinstance(block, ConvBlock) and block.is_pointwise else 0
 
     def forward(self, x: Tensor) -> Tensor:
         started = self._start_together(x) if self.rewrite and self.merged else {}
@@ -47,15 +47,15 @@ class Branches(nn.Module):
 
     def _start_together(self, x: Tensor) -> dict[int, Tensor]:
         """Sibling 1x1 convolutions as one, which reads the input once and gives it one gradient."""
-        units = [getattr(self, self.paths[n][depth - 1]) for n, depth in self.merged.items()]
-        kernels = [unit.kernel() for unit in units]
+        blocks = [getattr(self, self.paths[n][depth - 1]) for n, depth in self.merged.items()]
+        kernels = [block.kernel() for block in blocks]
         weights = [weight for weight, _ in kernels]
         parts = F.conv2d(x, torch.cat(weights)).split([len(each) for each in weights], 1)
         started = {}
-        for number, unit, (_, bias), y in zip(self.merged, units, kernels, parts, strict=True):
+        for number, block, (_, bias), y in zip(self.merged, blocks, kernels, parts, strict=True):
             if self.merged[number] == 2:
                 y = getattr(self, self.paths[number][0])(y)
             if bias is not None:
                 y = y + bias.to(y.dtype).view(-1, 1, 1)
-            started[number] = unit.finish(y.contiguous(memory_format=torch.channels_last))
+            started[number] = block.finish(y.contiguous(memory_format=torch.channels_last))
         return started

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from trainer.config.checks import check_smallest_crop
 from trainer.config.schema import ModelConfig
-from trainer.errors import UserError
+from trainer.models.adapters.torchvision_models import torchvision_model
 from trainer.models.alexnet import alexnet
 from trainer.models.googlenet import googlenet
 from trainer.models.inceptionv2 import inceptionv2
 from trainer.models.inceptionv3 import inceptionv3
-from trainer.models.zoo import torchvision_model
+from trainer.system.errors import UserError
 
 BUILDERS: dict[str, Callable[[ModelConfig, int, bool], nn.Module]] = {
     "alexnet": lambda config, classes, _: alexnet(config, classes),
@@ -28,17 +28,17 @@ def build_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
     return BUILDERS[config.name](config, classes, with_aux)
 
 
-def skeleton(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
+def meta_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
     """The network with shapes but no values, which is quick to make."""
     if (config.arch or "").startswith("regnet"):  # it computes its widths with tensors
         return build_model(config, classes, with_aux).to("meta")
-    with torch.device("meta"), without_drawing():
+    with torch.device("meta"), skip_init():
         return build_model(config, classes, with_aux)
 
 
 def restored(config: ModelConfig, classes: int, tensors: Mapping[str, Tensor]) -> nn.Module:
     """The network for inference, with checked weights and no auxiliary heads."""
-    with without_drawing():
+    with skip_init():
         model = build_model(config, classes, with_aux=False)
     model.load_state_dict(without_aux(tensors))
     return model.eval().requires_grad_(False)
@@ -48,13 +48,13 @@ def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
     check_smallest_crop(config, crop)
     if config.name == "torchvision":  # only a trial can tell
         try:
-            skeleton(config, 2, with_aux)(torch.empty(2, 3, crop, crop, device="meta"))
+            meta_model(config, 2, with_aux)(torch.empty(2, 3, crop, crop, device="meta"))
         except (RuntimeError, AssertionError, ValueError) as error:
             reason = str(error).splitlines()[0]
             raise UserError(f"{config.arch} cannot take data.crop={crop}: {reason}") from None
 
 
-class without_drawing(torch.overrides.TorchFunctionMode):
+class skip_init(torch.overrides.TorchFunctionMode):
     """Skips drawing weights that will not be used, which takes most of a build's time."""
 
     def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]

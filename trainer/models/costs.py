@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from trainer.models.layers import GridPool, ResponseNorm, Unit
+from trainer.models.layers import ConvBlock, GridPool, ResponseNorm
 
 
 class Layer(TypedDict):
@@ -54,13 +54,13 @@ def layer_costs(model: nn.Module, shape: tuple[int, ...]) -> tuple[list[Layer], 
 
 def _leaves(module: nn.Module, name: str) -> list[tuple[nn.Module, str]]:
     children = list(module.named_children())
-    if not children or isinstance(module, Unit | nn.MultiheadAttention):
+    if not children or isinstance(module, ConvBlock | nn.MultiheadAttention):
         return [(module, name)]
     return [leaf for own, child in children for leaf in _leaves(child, f"{name}.{own}".lstrip("."))]
 
 
 def _describe(module: nn.Module) -> str:
-    conv = module.conv if isinstance(module, Unit) else module
+    conv = module.conv if isinstance(module, ConvBlock) else module
     if isinstance(conv, nn.Conv2d):
         return f"conv {conv.kernel_size[0]}x{conv.kernel_size[1]}/{conv.stride[0]}"
     return type(module).__name__

@@ -7,7 +7,7 @@ from torch import nn
 
 from trainer.config.schema import ModelConfig
 from trainer.models.branches import Branch, Branches
-from trainer.models.layers import POOLS, GlobalAverage, GridPool, ResponseNorm, Unit, dense
+from trainer.models.layers import POOLS, ConvBlock, GlobalAverage, GridPool, ResponseNorm, dense
 from trainer.models.network import AuxHead, Network
 
 # fmt: off
@@ -44,20 +44,20 @@ class Inception(Branches):
         config: ModelConfig | None = None,
     ) -> None:
         config = config or ModelConfig("googlenet")
-        unit, narrow = partial(Unit, config), config.bottleneck
+        block, narrow = partial(ConvBlock, config), config.bottleneck
 
         def bottleneck(name: str, outputs: int) -> Branch:
-            return {name: unit(inputs, outputs, 1)} if narrow else {}
+            return {name: block(inputs, outputs, 1)} if narrow else {}
 
         super().__init__(
-            {"conv1": unit(inputs, out1, 1)},
+            {"conv1": block(inputs, out1, 1)},
             {
                 **bottleneck("reduce3", reduce3),
-                "conv3": unit(reduce3 if narrow else inputs, out3, 3),
+                "conv3": block(reduce3 if narrow else inputs, out3, 3),
             },
             {
                 **bottleneck("reduce5", reduce5),
-                "conv5": unit(reduce5 if narrow else inputs, out5, 5),
+                "conv5": block(reduce5 if narrow else inputs, out5, 5),
             },
             {"pool": POOLS[config.pool](3, 1, 1), **bottleneck("projection", pool_projection)},
         )
@@ -72,11 +72,11 @@ def googlenet(config: ModelConfig, classes: int, with_aux: bool) -> Network:
         return POOLS[config.pool](3 if config.pool_overlap else 2, 2, ceil=True)
 
     layers: dict[str, nn.Module | None] = {
-        "conv1": Unit(config, 3, 64, 7, stride=2),
+        "conv1": ConvBlock(config, 3, 64, 7, stride=2),
         "pool1": pool(),
         "norm1": norm(),
-        "reduce2": Unit(config, 64, 64, 1),
-        "conv2": Unit(config, 64, 192, 3),
+        "reduce2": ConvBlock(config, 64, 64, 1),
+        "conv2": ConvBlock(config, 64, 192, 3),
         "norm2": norm(),
         "pool2": pool(),
     }
@@ -101,7 +101,7 @@ def _aux_head(config: ModelConfig, inputs: int, classes: int) -> nn.Module:
     return nn.Sequential(
         OrderedDict(
             pool=GridPool(14, kernel=5, stride=3),
-            conv=Unit(config, inputs, 128, 1),
+            conv=ConvBlock(config, inputs, 128, 1),
             flatten=nn.Flatten(),
             hidden=dense(config, 128 * 4 * 4, 1024, AUX_DROPOUT if config.dropout else 0),
             fc=nn.Linear(1024, classes),

@@ -9,7 +9,7 @@ from torch import nn
 
 from trainer.config.schema import ModelConfig
 from trainer.models.branches import Branch, Branches
-from trainer.models.layers import POOLS, GlobalAverage, Unit
+from trainer.models.layers import POOLS, ConvBlock, GlobalAverage
 from trainer.models.network import Network
 
 # A module with no 1x1 branch has stride 2, and passes its pooled input through.
@@ -31,29 +31,29 @@ TABLE = {
 
 
 def inceptionv2(config: ModelConfig, classes: int) -> Network:
-    unit, pools = partial(Unit, config), POOLS | {"max": POOLS[config.pool]}
+    block, pools = partial(ConvBlock, config), POOLS | {"max": POOLS[config.pool]}
     layers: dict[str, nn.Module | None] = {
-        "conv1": unit(3, 64, 7, stride=2),
+        "conv1": block(3, 64, 7, stride=2),
         "pool1": pools["max"](3, 2, ceil=True),
-        "reduce2": unit(64, 64, 1),
-        "conv2": unit(64, 192, 3),
+        "reduce2": block(64, 64, 1),
+        "conv2": block(64, 192, 3),
         "pool2": pools["max"](3, 2, ceil=True),
     }
     inputs = 192
     for name, (out1, reduce3, out3, reduce, double, pool, projection) in TABLE.items():
         stride = 1 if out1 else 2
         branches: list[Branch] = [
-            {"reduce3": unit(inputs, reduce3, 1), "conv3": unit(reduce3, out3, 3, stride)},
+            {"reduce3": block(inputs, reduce3, 1), "conv3": block(reduce3, out3, 3, stride)},
             {
-                "reduce_double": unit(inputs, reduce, 1),
-                "double1": unit(reduce, double, 3),
-                "double2": unit(double, double, 3, stride),
+                "reduce_double": block(inputs, reduce, 1),
+                "double1": block(reduce, double, 3),
+                "double2": block(double, double, 3, stride),
             },
             {"pool": pools[pool](3, stride, 1)},
         ]
         if out1:
-            branches[-1]["projection"] = unit(inputs, projection, 1)
-            branches.insert(0, {"conv1": unit(inputs, out1, 1)})
+            branches[-1]["projection"] = block(inputs, projection, 1)
+            branches.insert(0, {"conv1": block(inputs, out1, 1)})
         layers[f"inception{name}"] = Branches(*branches)
         inputs = out1 + out3 + double + (projection or inputs)
     layers["average"] = GlobalAverage()

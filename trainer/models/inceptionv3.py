@@ -7,21 +7,21 @@ from torch import nn
 
 from trainer.config.schema import ModelConfig
 from trainer.models.branches import Branch, Branches
-from trainer.models.layers import POOLS, AveragePool, GlobalAverage, GridPool, Unit
+from trainer.models.layers import POOLS, AveragePool, ConvBlock, GlobalAverage, GridPool
 from trainer.models.network import AuxHead, Network
 
 ROW, COLUMN = (1, 7), (7, 1)
 
 
 def inceptionv3(config: ModelConfig, classes: int, with_aux: bool) -> Network:
-    unit, pool = partial(Unit, config), partial(POOLS[config.pool], 3, 2)
+    block, pool = partial(ConvBlock, config), partial(POOLS[config.pool], 3, 2)
     layers: dict[str, nn.Module | None] = {
-        "Conv2d_1a_3x3": unit(3, 32, 3, stride=2, pad=False),
-        "Conv2d_2a_3x3": unit(32, 32, 3, pad=False),
-        "Conv2d_2b_3x3": unit(32, 64, 3),
+        "Conv2d_1a_3x3": block(3, 32, 3, stride=2, pad=False),
+        "Conv2d_2a_3x3": block(32, 32, 3, pad=False),
+        "Conv2d_2b_3x3": block(32, 64, 3),
         "maxpool1": pool(),
-        "Conv2d_3b_1x1": unit(64, 80, 1),
-        "Conv2d_4a_3x3": unit(80, 192, 3, pad=False),
+        "Conv2d_3b_1x1": block(64, 80, 1),
+        "Conv2d_4a_3x3": block(80, 192, 3, pad=False),
         "maxpool2": pool(),
         "Mixed_5b": _grid35(config, 192, projection=32),
         "Mixed_5c": _grid35(config, 256, projection=64),
@@ -52,22 +52,22 @@ def _chain(
         if not config.factorize and kernel in (ROW, COLUMN):
             kernel, waiting = 7, not waiting
         if not waiting:
-            branch[f"{name}_{number}"] = Unit(config, inputs, outputs, kernel)
+            branch[f"{name}_{number}"] = ConvBlock(config, inputs, outputs, kernel)
             inputs = outputs
     return branch
 
 
-def _halve(config: ModelConfig, inputs: int, outputs: int) -> Unit:
-    return Unit(config, inputs, outputs, 3, stride=2, pad=False)
+def _halve(config: ModelConfig, inputs: int, outputs: int) -> ConvBlock:
+    return ConvBlock(config, inputs, outputs, 3, stride=2, pad=False)
 
 
 def _pooled(config: ModelConfig, inputs: int, outputs: int) -> Branch:
-    return {"pool": AveragePool(3, 1, 1), "branch_pool": Unit(config, inputs, outputs, 1)}
+    return {"pool": AveragePool(3, 1, 1), "branch_pool": ConvBlock(config, inputs, outputs, 1)}
 
 
 def _grid35(config: ModelConfig, inputs: int, projection: int) -> Branches:
     return Branches(
-        {"branch1x1": Unit(config, inputs, 64, 1)},
+        {"branch1x1": ConvBlock(config, inputs, 64, 1)},
         _chain(config, "branch5x5", inputs, (1, 48), (5, 64)),
         _chain(config, "branch3x3dbl", inputs, (1, 64), (3, 96), (3, 96)),
         _pooled(config, inputs, projection),
@@ -87,7 +87,7 @@ def _grid17(config: ModelConfig, width: int) -> Branches:
     """Figure 6, with n = 7."""
     double = (1, width), (COLUMN, width), (ROW, width), (COLUMN, width), (ROW, 192)
     return Branches(
-        {"branch1x1": Unit(config, 768, 192, 1)},
+        {"branch1x1": ConvBlock(config, 768, 192, 1)},
         _chain(config, "branch7x7", 768, (1, width), (ROW, width), (COLUMN, 192)),
         _chain(config, "branch7x7dbl", 768, *double),
         _pooled(config, 768, 192),
@@ -97,7 +97,7 @@ def _grid17(config: ModelConfig, width: int) -> Branches:
 def _reduce17(config: ModelConfig) -> Branches:
     wide = _chain(config, "branch7x7x3", 768, (1, 192), (ROW, 192), (COLUMN, 192))
     return Branches(
-        {"branch3x3_1": Unit(config, 768, 192, 1), "branch3x3_2": _halve(config, 192, 320)},
+        {"branch3x3_1": ConvBlock(config, 768, 192, 1), "branch3x3_2": _halve(config, 192, 320)},
         {**wide, "branch7x7x3_4": _halve(config, 192, 192)},
         {"pool": POOLS[config.pool](3, 2)},
     )
@@ -107,11 +107,11 @@ def _grid8(config: ModelConfig, inputs: int) -> Branches:
     """Figure 7."""
 
     def side_by_side(name: str) -> Branch:
-        row, column = (Unit(config, 384, 384, kernel) for kernel in ((1, 3), (3, 1)))
+        row, column = (ConvBlock(config, 384, 384, kernel) for kernel in ((1, 3), (3, 1)))
         return {"fork": {f"{name}a": row, f"{name}b": column}}
 
     return Branches(
-        {"branch1x1": Unit(config, inputs, 320, 1)},
+        {"branch1x1": ConvBlock(config, inputs, 320, 1)},
         _chain(config, "branch3x3", inputs, (1, 384)) | side_by_side("branch3x3_2"),
         _chain(config, "branch3x3dbl", inputs, (1, 448), (3, 384)) | side_by_side("branch3x3dbl_3"),
         _pooled(config, inputs, 192),
@@ -122,8 +122,8 @@ def _aux_head(config: ModelConfig, classes: int) -> nn.Module:
     return nn.Sequential(
         OrderedDict(
             pool=GridPool(17, kernel=5, stride=3),
-            conv0=Unit(config, 768, 128, 1),
-            conv1=Unit(config, 128, 768, 5, pad=False),
+            conv0=ConvBlock(config, 768, 128, 1),
+            conv1=ConvBlock(config, 128, 768, 5, pad=False),
             flatten=nn.Flatten(),
             fc=nn.Linear(768, classes),
         )

@@ -17,7 +17,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-class Unit(nn.Module):
+class ConvBlock(nn.Module):
     """Convolution, BatchNorm if the network has it, then the activation."""
 
     def __init__(

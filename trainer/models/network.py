@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from trainer.models.layers import MaxPool, Unit
+from trainer.models.layers import ConvBlock, MaxPool
 
 
 class Output(NamedTuple):
@@ -32,7 +32,7 @@ class Network(nn.Module):
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
         for layer in self.modules():
-            if isinstance(layer, Unit) and layer.init_scale != 1:
+            if isinstance(layer, ConvBlock) and layer.init_scale != 1:
                 layer.conv.weight.data.mul_(layer.init_scale)
         # Small last layers make the loss start at chance.
         for part in (present[self.order[-1]], *(each.head for each in aux.values())):
@@ -44,7 +44,7 @@ class Network(nn.Module):
         for name, layer, following in zip(self.order, layers, [*layers[1:], None], strict=True):
             if pooled:
                 pooled = False
-            elif isinstance(layer, Unit) and layer.rewrite and isinstance(following, MaxPool):
+            elif isinstance(layer, ConvBlock) and layer.rewrite and isinstance(following, MaxPool):
                 x, pooled = layer(x, following), True
             else:
                 x = layer(x)
@@ -53,7 +53,7 @@ class Network(nn.Module):
         return Output(x, tuple(aux))
 
 
-def as_written(model: nn.Module) -> nn.Module:
+def layer_by_layer(model: nn.Module) -> nn.Module:
     """Turn the rewrites off, so that each layer runs by itself as in the paper."""
     for module in model.modules():
         if hasattr(module, "rewrite"):

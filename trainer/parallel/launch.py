@@ -16,11 +16,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from trainer.errors import Interrupted, UserError
-from trainer.hardware import choose_runtime
-from trainer.parallel.environment import launched_ranks
 from trainer.parallel.mesh import Mesh
-from trainer.processes import Child, ChildDied, on_stop_signal, usable_cores
+from trainer.system.environment import launched_ranks
+from trainer.system.errors import Interrupted, UserError
+from trainer.system.hardware import choose_runtime
+from trainer.system.processes import Child, ChildDied, on_stop_signal, usable_cores
 
 # After one rank fails, the time that the others get to report; then they are killed.
 GRACE_SECONDS = 2

@@ -45,7 +45,7 @@ class Mesh:
     def tower(self) -> int:
         return self.rank % self.towers
 
-    def largest(self, *values: int) -> list[int]:
+    def all_reduce_max(self, *values: int) -> list[int]:
         """A vote. It goes between CPUs, so it never waits for a GPU."""
         if self.size == 1:
             return list(values)
@@ -66,11 +66,11 @@ class Mesh:
         values = [part[: int(size)] for part, size in zip(parts, sizes, strict=True)]
         return [_from_bytes(each) for each in values[:: self.towers]]
 
-    def from_leader(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         if self.size == 1:
             return value
         data = _to_bytes(value if self.is_leader else None)
-        (size,) = self.largest(len(data) * self.is_leader)
+        (size,) = self.all_reduce_max(len(data) * self.is_leader)
         data = data if self.is_leader else data.new_empty(size)
         dist.broadcast(data, 0)
         return value if self.is_leader else _from_bytes(data)

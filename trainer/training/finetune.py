@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from trainer.config.schema import ModelConfig
-from trainer.console import say
-from trainer.errors import UserError
-from trainer.inference.weights import Weights
-from trainer.models.build import AUX_PREFIXES, check_weights, skeleton
+from trainer.models.build import AUX_PREFIXES, check_weights, meta_model
+from trainer.system.console import say
+from trainer.system.errors import UserError
+from trainer.weights.bundle import Weights
 
 # Weights made under other values of these would load, and compute something else.
 _UNSEEN_IN_TENSORS = ("activation", "norm", "lrn_alpha", "pool", "pool_overlap")
@@ -15,10 +15,10 @@ _UNSEEN_IN_TENSORS = ("activation", "norm", "lrn_alpha", "pool", "pool_overlap")
 def inherited(
     source: Weights, reference: str, model: ModelConfig, classes: list[str], with_aux: bool
 ) -> dict[str, Tensor]:
-    expected = skeleton(model, len(classes), with_aux).state_dict()
+    expected = meta_model(model, len(classes), with_aux).state_dict()
     fresh: set[str] = set()
     if source.classes != classes:
-        wider = skeleton(model, len(classes) + 1, with_aux).state_dict()
+        wider = meta_model(model, len(classes) + 1, with_aux).state_dict()
         fresh = {name for name, value in expected.items() if value.shape != wider[name].shape}
     for prefix in AUX_PREFIXES:
         here, there = (

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from trainer.config.schema import TrainConfig
-from trainer.hardware import Runtime, place
 from trainer.models.alexnet import alexnet
-from trainer.models.build import build_model, last_layer, without_drawing
+from trainer.models.build import build_model, last_layer, skip_init
 from trainer.ops.products import fast_products
+from trainer.parallel.ddp import broadcast_buffers, wrap_in_ddp
 from trainer.parallel.mesh import Mesh
-from trainer.parallel.replicas import replicated, share_statistics
 from trainer.parallel.towers import OneTower, gradient_norm, own_part, reassembled
-from trainer.training.average import WeightAverage
+from trainer.system.hardware import Runtime, place
+from trainer.training.ema import EMA
 from trainer.training.loss import summed_losses
 from trainer.training.optimizers import Updater
 
@@ -44,7 +44,7 @@ class Learner:
         self.model.load_state_dict(initial, strict=False)
         if mesh.towers > 1:
             half = own_part(self.model.state_dict(), mesh)
-            with without_drawing():
+            with skip_init():
                 self.model = alexnet(config.model, classes, OneTower(mesh))
             self.model.load_state_dict(half)
         place(self.model, runtime.device)
@@ -55,10 +55,10 @@ class Learner:
         if config.freeze:
             self.model.requires_grad_(False)
             self.model.get_submodule(last_layer(self.model)).requires_grad_(True)
-        self.average = WeightAverage(self.model, twin, config.average or 0) if twin else None
+        self.average = EMA(self.model, twin, config.average or 0) if twin else None
         self.updater = Updater(self.model, config.optimizer)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
-        self.wrapped = replicated(self.model, mesh, config.gradient_exchange)
+        self.wrapped = wrap_in_ddp(self.model, mesh, config.gradient_exchange)
         self._forward = (
             torch.compile(self.wrapped, dynamic=False) if config.compile else self.wrapped
         )
@@ -73,13 +73,13 @@ class Learner:
                 if getattr(layer, "running_mean", None) is not None:
                     layer.eval()
 
-    def model_to_score(self) -> nn.Module:
+    def model_for_validation(self) -> nn.Module:
         """Call `resume_training` afterwards."""
         model = self.average.model if self.average else self.model
-        share_statistics(model, self.mesh)
+        broadcast_buffers(model, self.mesh)
         return model.eval()
 
-    def step(self, images: Tensor, labels: Tensor, step: int, rate: float) -> Tensor:
+    def step(self, images: Tensor, labels: Tensor, step: int, lr: float) -> Tensor:
         """Returns this rank's share of the batch's mean losses, without waiting for the device."""
         if self._needs_rehearsal:
             self._needs_rehearsal = False
@@ -87,7 +87,7 @@ class Learner:
         self._seed_dropout(step)
         losses = self._backward(images, labels)
         self._clip()
-        self.updater.set_rate(rate)
+        self.updater.set_lr(lr)
         self.scaler.step(self.updater.optimizer)
         self.scaler.update()
         self.model.zero_grad()
@@ -150,7 +150,7 @@ class Learner:
             "optimizer": {
                 kind: reassembled(each, mesh) for kind, each in self.updater.buffers.items()
             },
-            "rate": self.updater.rate,
+            "rate": self.updater.lr,
             "scaler": self.scaler.state_dict(),
         }
 

@@ -11,24 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.checkpoint import LAST, Checkpoint
-from trainer.data.loader import Loader
-from trainer.data.preprocessing import Preprocessing
-from trainer.data.unreadable import UnreadableFiles
-from trainer.errors import Interrupted, UserError
-from trainer.hardware import Runtime, choose_runtime, tune_process
-from trainer.inference.classifier import Classifier, Inference
-from trainer.inference.scoring import score
+from trainer.data.loading.loader import Loader
+from trainer.data.loading.unreadable import UnreadableFiles
+from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.evaluation.classifier import Classifier, Inference
+from trainer.evaluation.scoring import score
 from trainer.parallel.mesh import Mesh
-from trainer.processes import on_stop_signal
+from trainer.system.errors import Interrupted, UserError
+from trainer.system.hardware import Runtime, choose_runtime, tune_process
+from trainer.system.processes import on_stop_signal
 from trainer.training import run_folder
 from trainer.training.feed import Feed
-from trainer.training.job import Job
 from trainer.training.learner import Learner
 from trainer.training.memory import check_host_memory, explaining_out_of_memory
 from trainer.training.monitor import Monitor, announce, monitoring
-from trainer.training.progress import Progress
-from trainer.training.schedule import rate_factor
+from trainer.training.schedule import lr_factor
+from trainer.training.setup import Job
+from trainer.training.state import Progress
+from trainer.weights.checkpoint import LAST, Checkpoint
 
 # Losses are read from the device, which waits for it, only this often.
 REPORT_STEPS, REPORT_SECONDS = 25, 5
@@ -51,7 +51,9 @@ def train_rank(mesh: Mesh, job: Job) -> list[dict[str, Any]]:
             # The whole network's weights and momentum are not needed again.
             for key in ("model", "live_model", "optimizer"):
                 job.start.pop(key, None)
-            check_host_memory(learner, job.plan.crop, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+            check_host_memory(
+                learner, job.sampler.crop, int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+            )
             if mesh.is_leader:
                 run_folder.write_config(job.folder, config)
             with monitoring(job, progress.step, mesh.is_leader) as monitor:
@@ -69,7 +71,7 @@ class Loop:
         progress: Progress,
         signals: list[int],
     ) -> None:
-        self.job, self.config, self.plan, self.mesh = job, job.config, job.plan, learner.mesh
+        self.job, self.config, self.sampler, self.mesh = job, job.config, job.sampler, learner.mesh
         self.learner, self.loader, self.monitor = learner, loader, monitor
         self.progress, self.signals = progress, signals
         self.feed = Feed(job, loader, learner.runtime.device, self.mesh)
@@ -84,24 +86,26 @@ class Loop:
 
     def run(self) -> None:
         while len(self.progress.history) < self.config.epochs:
-            if self.progress.epoch.steps < self.plan.steps_per_epoch:
+            if self.progress.epoch.steps < self.sampler.steps_per_epoch:
                 self.train_epoch()
             scores = self.validate()
-            rate = self.learner.updater.rate
-            line = self.progress.close_epoch(rate, self.config.batch_size, scores)
+            lr = self.learner.updater.lr
+            line = self.progress.close_epoch(lr, self.config.batch_size, scores)
             if state := self.save():
                 self.monitor.epoch(line, state["model"])
 
     def train_epoch(self) -> None:
-        progress, plan, peak = self.progress, self.plan, self.config.optimizer.lr or 0
+        progress, sampler, peak = self.progress, self.sampler, self.config.optimizer.lr or 0
         top1 = [line["val_top1"] for line in progress.history]
         self.learner.resume_training()
         self.reported_at = time.monotonic()
         for images, labels, failures, waited in self.feed.rest_of_epoch(progress.step):
             step = progress.step
-            if step % plan.steps_per_epoch == 0:
+            if step % sampler.steps_per_epoch == 0:
                 self.monitor.samples(images, step)
-            factor = rate_factor(self.config.schedule, step, plan.steps, plan.steps_per_epoch, top1)
+            factor = lr_factor(
+                self.config.schedule, step, sampler.steps, sampler.steps_per_epoch, top1
+            )
             self.losses.append(self.learner.step(images, labels, step, peak * factor))
             self.failures |= failures
             self.waited += waited
@@ -113,7 +117,7 @@ class Loop:
     def pause(self) -> None:
         """Between steps: report, save or stop, on all ranks together if any one wants to."""
         now = time.monotonic()
-        stop, save, report = self.mesh.largest(
+        stop, save, report = self.mesh.all_reduce_max(
             self.signals[0] if self.signals else 0,
             now - self.saved_at >= 60 * self.config.save_minutes,
             now - self.reported_at >= REPORT_SECONDS or len(self.losses) >= REPORT_STEPS,
@@ -123,7 +127,7 @@ class Loop:
         if stop or save:
             self.save()
         if stop:
-            self.mesh.largest(0)  # nobody leaves before the leader has saved
+            self.mesh.all_reduce_max(0)  # nobody leaves before the leader has saved
             raise Interrupted(
                 stop,
                 f"{signal.Signals(stop).name}: saved at step {self.progress.step:,}; the same "
@@ -146,14 +150,14 @@ class Loop:
         totals.seconds += now - self.reported_at
         totals.waited += max(waits)
         self.progress.unreadable = sorted(self.bad_train.rows)
-        rate = self.learner.updater.rate
-        self.monitor.steps(self.progress.step, losses, rate, now - self.reported_at, max(waits))
+        lr = self.learner.updater.lr
+        self.monitor.steps(self.progress.step, losses, lr, now - self.reported_at, max(waits))
         self.losses, self.failures, self.waited, self.reported_at = [], {}, 0.0, now
 
     def validate(self) -> dict[str, Any]:
         """In fp32, so that `eval` gives the same score."""
-        steps = Preprocessing(**self.job.start["preprocessing"])
-        classifier = Classifier(self.learner.model_to_score(), steps)
+        preprocessing = Preprocessing(**self.job.start["preprocessing"])
+        classifier = Classifier(self.learner.model_for_validation(), preprocessing)
         inference = Inference([classifier], Runtime(self.learner.runtime.device, "fp32"))
         scores = score(inference, self.bad_val, self.loader, self.mesh, self.pause)
         summary = scores.summary()
@@ -167,7 +171,7 @@ class Loop:
         state = self.learner.state_dict() if self.mesh.data_rank == 0 else {}
         # The last step's loss was finite, but the update after it need not have been.
         weights = (state.get("live_model") or state.get("model", {})).values()
-        if self.mesh.largest(not all(each.sum().isfinite() for each in weights))[0]:
+        if self.mesh.all_reduce_max(not all(each.sum().isfinite() for each in weights))[0]:
             raise self._diverged("update", progress.step)
         if self.mesh.is_leader:
             state |= {

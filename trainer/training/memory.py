@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from trainer.config.schema import TrainConfig
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 from trainer.training.learner import Learner
 
 # No network here keeps more than this for each input pixel.
@@ -40,7 +40,7 @@ def check_host_memory(learner: Learner, crop: int, local_ranks: int) -> None:
     config, available = learner.config, psutil.virtual_memory().available
     images = config.batch_size / learner.mesh.data_size / config.accumulate
     # The same on every rank, because under the split the trial below is a collective.
-    budget = -learner.mesh.largest(-available // local_ranks)[0]
+    budget = -learner.mesh.all_reduce_max(-available // local_ranks)[0]
     if learner.runtime.device.type != "cpu" or images * crop**2 * _MOST_BYTES_PER_PIXEL < budget:
         return
     needed = _OVERHEAD * images * _saved_bytes_per_image(learner, crop)

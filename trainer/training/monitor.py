@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.console import progress, say
-from trainer.inference.filters import first_layer
-from trainer.inference.scoring import describe
-from trainer.training.job import Job
+from trainer.analysis.filters import first_layer
+from trainer.evaluation.scoring import describe
+from trainer.system.console import progress, say
 from trainer.training.run_folder import TENSORBOARD, config_text
+from trainer.training.setup import Job
 
 # The loss is compared with chance from this step on, or from half-way through a shorter run.
 PATIENCE_STEPS, WINDOW_STEPS, NEAR_CHANCE = 2000, 50, 0.98
@@ -31,7 +31,9 @@ def monitoring(job: Job, step: int, is_leader: bool) -> Iterator["Monitor"]:
         writer = SummaryWriter(str(job.folder / TENSORBOARD), purge_step=step + 1)
     batch = job.config.batch_size
     try:
-        with progress("train", job.plan.steps * batch, initial=step * batch, smoothing=0.1) as bar:
+        with progress(
+            "train", job.sampler.steps * batch, initial=step * batch, smoothing=0.1
+        ) as bar:
             yield Monitor(job, writer, bar)
     finally:
         writer.close()
@@ -43,27 +45,29 @@ class _Nowhere:
 
 
 def announce(job: Job, step: int) -> None:
-    config, train, plan = job.config, job.splits.train, job.plan
+    config, train, sampler = job.config, job.splits.train, job.sampler
     model, optimizer = config.model.arch or config.model.name, config.optimizer
     passes = f" in {config.accumulate} passes" if config.accumulate > 1 else ""
-    say(f"model: {model} at {plan.crop} px on {job.hardware}{', compiled' * bool(config.compile)}")
+    compiled = ", compiled" * bool(config.compile)
+    say(f"model: {model} at {sampler.crop} px on {job.hardware}{compiled}")
     say(f"data: {len(train):,} + {len(job.splits.val):,} images in {len(train.classes):,} classes")
     say(
-        f"plan: {config.epochs} epochs of {plan.steps_per_epoch:,} steps, batch {config.batch_size}"
-        f"{passes}, {optimizer.name} at rate {optimizer.lr:.4g} ({config.schedule.name})"
+        f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, "
+        f"batch {config.batch_size}{passes}, "
+        f"{optimizer.name} at rate {optimizer.lr:.4g} ({config.schedule.name})"
     )
     say(f"run folder: {job.folder}" + (f", resuming at step {step:,}" if step else ""))
 
 
 class Monitor:
     def __init__(self, job: Job, writer: Any, bar: Any) -> None:
-        self.config, self.plan, self.writer, self.bar = job.config, job.plan, writer, bar
+        self.config, self.sampler, self.writer, self.bar = job.config, job.sampler, writer, bar
         shares = np.bincount(job.splits.train.labels) / len(job.splits.train)
         # The loss of a network that knows only how common each class is.
         self.chance = float(
             -(shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)).sum()
         )
-        self.recent: deque[float] = deque(maxlen=max(1, min(WINDOW_STEPS, self.plan.steps // 4)))
+        self.recent: deque[float] = deque(maxlen=max(1, min(WINDOW_STEPS, self.sampler.steps // 4)))
         self.warned: set[str] = set()
         # Indented, so that TensorBoard shows users' paths as text and not as Markdown.
         writer.add_text("config", textwrap.indent(config_text(job.config), "    "), 0)
@@ -79,7 +83,7 @@ class Monitor:
         )
 
     def steps(
-        self, step: int, losses: np.ndarray, rate: float, seconds: float, waited: float
+        self, step: int, losses: np.ndarray, lr: float, seconds: float, waited: float
     ) -> None:
         """`losses` has a row for each step since the last call."""
         total, main, *aux = losses.mean(0)
@@ -87,17 +91,17 @@ class Monitor:
             "loss/total": total,
             "loss/main": main,
             **{f"loss/aux{number}": loss for number, loss in enumerate(aux, 1)},
-            "train/lr": rate,
+            "train/lr": lr,
             "speed/images_per_second": len(losses) * self.config.batch_size / seconds,
             "speed/data_wait": waited / seconds,
         }
         for name, value in values.items():
             self.writer.add_scalar(name, value, step)
-        epoch = (step - 1) // self.plan.steps_per_epoch + 1
+        epoch = (step - 1) // self.sampler.steps_per_epoch + 1
         self.bar.set_description(f"epoch {epoch}/{self.config.epochs}", refresh=False)
         self.bar.set_postfix_str(f"loss {main:.3f}", refresh=False)
         self.recent.extend(losses[:, 1])
-        is_late = step >= min(PATIENCE_STEPS, self.plan.steps // 2 + 1)
+        is_late = step >= min(PATIENCE_STEPS, self.sampler.steps // 2 + 1)
         if is_late and np.mean(self.recent) > NEAR_CHANCE * self.chance:
             self._warn_once(
                 "chance",

@@ -61,19 +61,19 @@ class Updater:
                 self.buffers[kind][name] = self.optimizer.state[each][kind] = buffer
 
     @property
-    def rate(self) -> float:
+    def lr(self) -> float:
         return self.optimizer.param_groups[0]["lr"]
 
-    def set_rate(self, rate: float) -> None:
-        if self.config.rate_in_momentum and self.buffers and 0 != rate != self.rate != 0:
+    def set_lr(self, lr: float) -> None:
+        if self.config.rate_in_momentum and self.buffers and 0 != lr != self.lr != 0:
             # torch multiplies the whole buffer by the rate. The paper's velocity keeps the rate
             # that each gradient came in with.
-            torch._foreach_mul_(list(self.buffers["momentum_buffer"].values()), self.rate / rate)
+            torch._foreach_mul_(list(self.buffers["momentum_buffer"].values()), self.lr / lr)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = lr
 
-    def restore(self, rate: float, buffers: Mapping[str, Mapping[str, Tensor]]) -> None:
-        self.set_rate(rate)
+    def restore(self, lr: float, buffers: Mapping[str, Mapping[str, Tensor]]) -> None:
+        self.set_lr(lr)
         for kind, values in self.buffers.items():
             for name, buffer in values.items():
                 buffer.copy_(buffers[kind][name])

@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from trainer.checkpoint import Checkpoint
 from trainer.config.checks import flatten
 from trainer.config.schema import TrainConfig
-from trainer.console import say
-from trainer.errors import UserError
+from trainer.system.console import say
+from trainer.system.errors import UserError
+from trainer.weights.checkpoint import Checkpoint
 
 # The data is compared by its fingerprint, and the recipe by the rate that it gives.
 _NO_EFFECT = {

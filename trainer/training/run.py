@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from trainer.config.schema import TrainConfig
-from trainer.console import say
-from trainer.data.dataset import Splits
+from trainer.data.splits import Splits
 from trainer.models.alexnet import TOWERS
 from trainer.parallel.launch import Launcher
-from trainer.training.job import prepared
+from trainer.system.console import say
 from trainer.training.loop import train_rank
+from trainer.training.setup import prepared
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from trainer import checkpoint
-from trainer.checkpoint import BEST, LAST, Checkpoint
 from trainer.config.schema import TrainConfig
-from trainer.errors import UserError
-from trainer.files import write_text
+from trainer.system.errors import UserError
+from trainer.system.files import write_text
+from trainer.weights import checkpoint
+from trainer.weights.checkpoint import BEST, LAST, Checkpoint
 
 CONFIG, METRICS, TENSORBOARD = "config.yaml", "metrics.jsonl", "tensorboard"
 _HEADING = "# trainer run folder, format "

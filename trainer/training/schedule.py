@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trainer.config.schema import ScheduleConfig
 
 
-def rate_factor(
+def lr_factor(
     config: ScheduleConfig, step: int, steps: int, steps_per_epoch: int, top1: Sequence[float]
 ) -> float:
     """The share of the peak rate for the update numbered `step`, from 0."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 
 from trainer.data.layouts.tree import Tree
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 NAME = "ILSVRC2012_devkit_t12"
 META, TRUTH = "meta.mat", "ILSVRC2012_validation_ground_truth.txt"

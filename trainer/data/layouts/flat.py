@@ -8,7 +8,7 @@ from pathlib import PurePath
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import devkit
 from trainer.data.layouts.tree import IMAGE_NAME, Tree, folded, read_lines
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 KAGGLE_CSV = "LOC_val_solution.csv"
 _BOX = re.compile(r"(\s+-?\d+){4}.*")

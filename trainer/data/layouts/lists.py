@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from trainer.data.index import Entry, Index
 from trainer.data.layouts.tree import EXTENSION, SPLIT_NAMES, Tree, read_lines
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 _LINE = re.compile(
     rf"""["']?(?P<path>.+?{EXTENSION})["']?(?:\ *[,;\t]\ *|\ +)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trainer.data.index import Entry, Index
 from trainer.data.layouts.tree import Tree
 from trainer.data.layouts.webdataset import label_names
-from trainer.errors import UserError
+from trainer.system.errors import UserError
 
 
 def read(tree: Tree, split: str) -> Index | None:

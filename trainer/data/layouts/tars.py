@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from trainer.console import progress
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import devkit
 from trainer.data.layouts.tree import IMAGE_NAME, Tree, is_hidden
-from trainer.errors import UserError
+from trainer.system.console import progress
+from trainer.system.errors import UserError
 
 CLASS_TAR = re.compile(r"n\d{8}\.tar")
 

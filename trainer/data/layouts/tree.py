@@ -10,8 +10,8 @@ from unicodedata import normalize
 
 from PIL import Image
 
-from trainer.data.decode import FORMATS
-from trainer.errors import UserError
+from trainer.data.codecs.decode import FORMATS
+from trainer.system.errors import UserError
 
 # HEIC is here so that such photos are reported as unreadable and not passed over.
 EXTENSION = r"\.(?:jpe?g|jpe|jfif|mpo|png|webp|avifs?|gif|bmp|tiff?|p[pgbn]m|jp2|hei[cf])"

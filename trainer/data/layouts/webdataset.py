@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from trainer.console import progress
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import tars
 from trainer.data.layouts.tree import IMAGE_NAME, SPLIT_NAMES, Tree
-from trainer.errors import UserError
+from trainer.system.console import progress
+from trainer.system.errors import UserError
 
 
 def read(tree: Tree, split: str) -> Index | None:

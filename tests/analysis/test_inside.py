@@ -1,0 +1,86 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from tests.photos import tinted, write
+from trainer.analysis import features, search
+from trainer.analysis.codes import train_encoder
+from trainer.analysis.filters import first_layer
+from trainer.config.schema import ModelConfig
+
+
+def test_filters_tell_a_grey_tower_from_a_coloured_one():
+    grey, coloured = torch.randn(48, 1, 11, 11).expand(-1, 3, -1, -1), torch.randn(48, 3, 11, 11)
+    kernels = torch.cat([grey, coloured - coloured.mean(1, keepdim=True)])
+    picture, selectivity = first_layer(ModelConfig("alexnet"), {"conv1": kernels})
+    assert selectivity == pytest.approx([0, 1], abs=1e-6)
+    top, bottom = np.array_split(np.ptp(picture, axis=2), 2)
+    assert (top.any(), bottom.any()) == (False, True)
+
+
+@given(st.integers(1, 60), st.integers(1, 70))
+def test_searches_match_brute_force(size, count):
+    random = np.random.default_rng(size)
+    stored, queries = random.normal(size=(size, 8)).astype(np.float32), random.normal(size=(3, 8))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "CHUNK_VALUES", 64)
+        found = search.nearest_features(stored, queries, count)
+    for query, matches in zip(queries, found, strict=True):
+        distances = np.linalg.norm(stored - query, axis=1)
+        assert [row for row, _ in matches] == np.argsort(distances)[:count].tolist()
+        assert [each for _, each in matches] == pytest.approx(np.sort(distances)[:count])
+    bits = random.integers(2, size=(size + 1, 256), dtype=np.uint8)
+    words, differing = np.packbits(bits, axis=1).view(np.uint64), (bits[1:] != bits[0]).sum(1)
+    expected = sorted(enumerate(differing.tolist()), key=lambda pair: pair[1])[:count]
+    assert search.nearest_codes(words[1:].T.copy(), words[0], count) == expected
+
+
+def test_codes_keep_neighbours_better_than_random_projections():
+    random = np.random.default_rng(0)
+    labels = np.arange(600) % 20
+    points = (random.normal(size=(20, 200))[labels] + 1.5 * random.normal(size=(600, 200))).astype(
+        np.float32
+    )
+    trained = train_encoder(points, 64)
+
+    def precision(encoder):
+        codes = encoder(points)
+        found = ([row for row, _ in search.nearest_codes(codes.T, code, 11)[1:]] for code in codes)
+        return np.mean([labels[rows] == label for rows, label in zip(found, labels, strict=True)])
+
+    assert precision(trained) > 0.1 + precision(
+        trained._replace(weight=random.normal(size=(200, 64)))
+    )
+
+
+@pytest.mark.parametrize("bits", ["null", 256])
+def test_neighbors_finds_the_query_and_reuses_features(
+    trainer, finished_run, photos, bits, monkeypatch
+):
+    shutil.copytree(photos, "set")
+    write(Path("set/train/red/bad.jpg"), b"")
+    query = "set/train/red/3.jpg"
+    command = (
+        "neighbors",
+        f"checkpoint={finished_run}",
+        "data.root=set",
+        f"images={query}",
+        f"code_bits={bits}",
+        "data.workers=0",
+    )
+    (result,) = trainer(*command, "top=30", "output=near.png")
+    distances = {each["path"]: each["distance"] for each in result["neighbors"]}
+    assert list(distances.values()) == sorted(distances.values())
+    assert (len(distances), distances[query]) == (24, pytest.approx(0, abs=1e-3))
+    assert Image.open("near.png").width == 8 + 25 * 200
+    with monkeypatch.context() as patch:
+        patch.setattr(features, "features_of", None)
+        assert trainer(*command, "top=30") == [result]
+    write(Path("set/train/red/new.jpg"), tinted(2, 99))
+    assert len(trainer(*command, "top=30")[0]["neighbors"]) == 25

@@ -1,0 +1,1 @@
+"""Looking at a trained network: reports, pictures, filters and neighbours."""

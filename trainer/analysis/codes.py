@@ -1,0 +1,76 @@
+"""Short binary codes from an auto-encoder, as section 6.1 of the AlexNet paper proposes."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer.analysis.features import FEATURES
+from trainer.system.files import atomic_write
+
+TRAINING_IMAGES, STEPS, BATCH, RATE = 20_000, 300, 256, 1e-3
+CHUNK = 4096
+
+
+class Encoder(NamedTuple):
+    mean: np.ndarray
+    weight: np.ndarray  # [features, bits]
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """[images, words] of uint64."""
+        packed = np.packbits((features - self.mean) @ self.weight > 0, axis=1)
+        return np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
+
+
+class Codes(NamedTuple):
+    encoder: Encoder
+    rows: np.ndarray  # of the readable images
+    words: np.ndarray  # [words, images]
+
+
+def train_encoder(features: np.ndarray, bits: int) -> Encoder:
+    """A linear encoder, a sign, and a linear decoder, trained to give the features back."""
+    random = torch.Generator().manual_seed(0)
+    x = torch.tensor(features)
+    mean = x.mean(0)
+    x = (x - mean) / (x - mean).std().clamp(min=1e-12)
+    # Start from the principal subspace, mixed so that every bit carries as much as the others.
+    directions = torch.linalg.eigh(x.T @ x).eigenvectors[:, -max(1, bits // 4) :]
+    encoder = directions @ torch.randn(directions.shape[1], bits, generator=random)
+    encoder /= (x @ encoder).std(0).clamp(min=1e-12)
+    signs = (x @ encoder).sign()
+    decoder = torch.linalg.solve(signs.T @ signs + len(x) * 0.1 * torch.eye(bits), signs.T @ x)
+    encoder, decoder = encoder.requires_grad_(), decoder.contiguous().requires_grad_()
+    groups = [
+        {"params": [each], "lr": RATE * 10 * float(each.detach().std())}
+        for each in (encoder, decoder)
+    ]
+    optimizer = torch.optim.Adam(groups)
+    for _ in range(STEPS):
+        batch = x[torch.randint(len(x), (BATCH,), generator=random)]
+        optimizer.zero_grad()
+        (_binary(batch @ encoder, random) @ decoder - batch).square().mean().backward()
+        optimizer.step()
+    return Encoder(mean.numpy(), encoder.detach().numpy())
+
+
+def _binary(values: Tensor, random: torch.Generator) -> Tensor:
+    """Signs forward, tanh's gradient backward. Noise teaches near features to share their bits."""
+    soft = (values + 0.5 * torch.randn(values.shape, generator=random)).tanh()
+    return soft + (soft.sign() - soft).detach()
+
+
+def cached_codes(folder: Path, bits: int) -> Codes:
+    path = folder / f"codes-{bits}.npz"
+    if not path.exists():
+        features = np.load(folder / FEATURES, mmap_mode="r")
+        rows = np.flatnonzero(np.isfinite(features[:, 0]))
+        encoder = train_encoder(features[rows[:: -(-len(rows) // TRAINING_IMAGES)]], bits)
+        chunks = [encoder(features[rows[at : at + CHUNK]]) for at in range(0, len(rows), CHUNK)]
+        words = np.ascontiguousarray(np.concatenate(chunks).T)
+        with atomic_write(path) as file:
+            np.savez(file, mean=encoder.mean, weight=encoder.weight, rows=rows, words=words)
+    with np.load(path) as stored:
+        return Codes(Encoder(stored["mean"], stored["weight"]), stored["rows"], stored["words"])

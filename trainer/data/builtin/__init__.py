@@ -1,0 +1,1 @@
+"""The data sets and class lists that the package knows by name."""

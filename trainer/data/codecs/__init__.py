@@ -1,0 +1,1 @@
+"""Bytes to pixels, and pixels to a pack's records."""

@@ -1,0 +1,1 @@
+"""Rows of an index to batches of pixels."""

@@ -1,0 +1,74 @@
+"""Which images each training step sees, and their random draws: pure functions of the seed.
+
+A step's draws are made for the whole batch and then divided, so they do not depend on the number
+of ranks or workers, and a resumed run needs no saved generator.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.config.schema import AugmentConfig
+from trainer.data.loading.loader import BatchRequest
+from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop
+
+# After the crop's draws come those for colour: three uniform, then three normal.
+PHOTOMETRIC, PCA = slice(DRAWS, DRAWS + 3), slice(DRAWS + 3, DRAWS + 6)
+_SHUFFLE, _DRAWS, _FLIPS = range(3)
+# With augment.start_scale below 1, crops grow to full size between these shares of the run.
+GROW_FROM, GROW_UNTIL, SIZE_STEP = 0.5, 0.8, 16
+SMALLEST_START = 48  # below this a step costs little less, and shows much less
+
+
+@dataclass(frozen=True)
+class Sampler:
+    images: int
+    batch_size: int
+    epochs: int
+    seed: int
+    augment: AugmentConfig
+    crop: int
+    smallest_crop: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        # The remainder, other images in each epoch, is left out: BatchNorm fails on a batch of 1.
+        return self.images // self.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.epochs
+
+    def crop_at(self, step: int) -> int:
+        grown = min(1, max(0, (step / self.steps - GROW_FROM) / (GROW_UNTIL - GROW_FROM)))
+        # Few distinct sizes, because a compiled model is compiled again for each.
+        scale = 1 - (1 - self.augment.start_scale) * (1 - int(grown * 2) / 2)
+        if scale == 1:
+            return self.crop
+        size = round(self.crop * scale / SIZE_STEP) * SIZE_STEP
+        return min(self.crop, max(self.smallest_crop, SMALLEST_START, size))
+
+    def requests(self, first_step: int, rank: int = 0, ranks: int = 1) -> Iterator[BatchRequest]:
+        """One rank's part of each batch, from `first_step` to the end of that epoch."""
+        augment, size = self.augment, self.batch_size
+        epoch, first = divmod(first_step, self.steps_per_epoch)
+        shuffled = self._random(_SHUFFLE, epoch).permutation(self.images)
+        starts_flipped = self._random(_FLIPS, 0).integers(2, size=self.images, dtype=np.uint8)
+        mine = slice(size * rank // ranks, size * (rank + 1) // ranks)
+        for number in range(first, self.steps_per_epoch):
+            step = epoch * self.steps_per_epoch + number
+            rows = shuffled[number * size : (number + 1) * size]
+            random = self._random(_DRAWS, step)
+            draws = np.hstack([random.random((size, PCA.start)), random.standard_normal((size, 3))])
+            if augment.flip != "random":
+                draws[:, FLIP] = (
+                    starts_flipped[rows] ^ epoch % 2 if augment.flip == "alternate" else 1
+                )
+            transform = TrainingCrop(
+                self.crop_at(step), augment.crop, augment.min_area, augment.interpolation
+            )
+            yield BatchRequest(rows[mine], transform, draws[mine])
+
+    def _random(self, purpose: int, number: int) -> np.random.Generator:
+        return np.random.default_rng([purpose, number, self.seed])

@@ -1,0 +1,1 @@
+"""Crops, test views, colour and normalisation."""

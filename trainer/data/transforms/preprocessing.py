@@ -1,0 +1,46 @@
+"""What a network's weights expect of an image. Stored in each checkpoint."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from torch import Tensor
+
+from trainer.data.transforms.crops import square_side
+from trainer.data.transforms.views import Views
+
+IMAGENET_MEAN, IMAGENET_STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+# Mean and deviation on the 0-255 scale, for each value of augment.normalize.
+NORMALIZATIONS = {
+    "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
+    "symmetric": ([127.5] * 3, [127.5] * 3),
+    "mean": (IMAGENET_MEAN, [1.0] * 3),
+    "mean_image": ([0.0] * 3, [1.0] * 3),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """Resize the short side to `resize`, cut `crop`, then (pixels - mean_image - mean) / std."""
+
+    crop: int
+    resize: int
+    mean: list[float]
+    std: list[float]
+    interpolation: str = "bilinear"
+    mean_image: Tensor | None = None  # [side, side, 3], of the central square
+
+    @classmethod
+    def standard(cls, crop: int, normalize: str, interpolation: str = "bilinear") -> Self:
+        interpolation = "bilinear" if interpolation == "random" else interpolation
+        return cls(crop, square_side(crop), *NORMALIZATIONS[normalize], interpolation)
+
+    def at_crop(self, crop: int | None) -> Self:
+        if crop in (None, self.crop):
+            return self
+        return replace(self, crop=crop, resize=round(crop * self.resize / self.crop))
+
+    def views(self, crops: int) -> Views:
+        return Views(self.crop, self.resize, crops, self.interpolation)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,0 +1,1 @@
+"""Running trained networks: scores and predictions."""

@@ -1,0 +1,40 @@
+"""Scoring saved weights on one rank or several, as `eval` and `kfold` do."""
+
+import math
+from dataclasses import dataclass
+
+from trainer.config.schema import DataConfig
+from trainer.data.index import Index
+from trainer.data.loading.loader import Loader
+from trainer.data.loading.unreadable import UnreadableFiles
+from trainer.evaluation.classifier import Classifier, Inference
+from trainer.evaluation.scoring import Scores, score
+from trainer.parallel.mesh import Mesh
+from trainer.system.errors import UserError
+from trainer.system.hardware import choose_runtime, tune_process
+from trainer.weights.bundle import Weights
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    members: list[Weights]
+    index: Index
+    data: DataConfig
+    device: str
+    precision: str = "fp32"
+    crops: int = 1
+    batch_size: int | None = None
+
+    def __call__(self, mesh: Mesh) -> Scores:
+        runtime = choose_runtime(self.device, self.precision)
+        tune_process(runtime)
+        with Loader(self.data.workers) as loader:
+            members = [Classifier.of(each, runtime.device, self.data.crop) for each in self.members]
+            inference = Inference(members, runtime, self.crops, self.batch_size)
+            unreadable = UnreadableFiles(self.index, self.data.max_unreadable)
+            scores = score(inference, unreadable, loader, mesh)
+        if not math.isfinite(scores.summary()["loss"]):
+            raise UserError(
+                "the network's outputs are not finite; check the weights and precision="
+            )
+        return scores

@@ -1,1 +1,0 @@
-"""A checkpoint -> a ready network; its predictions, scores, features and pictures."""

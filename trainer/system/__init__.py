@@ -1,0 +1,1 @@
+"""Errors, messages, files, processes and hardware: what every other layer stands on."""

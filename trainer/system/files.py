@@ -1,0 +1,87 @@
+"""Writing files so that a crash or a full disk never costs what was there before."""
+
+import fcntl
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+from trainer.system.errors import UserError
+
+PARTIAL_PATTERN = ".*.trainer-part"
+
+
+def cache_folder(name: str) -> Path:
+    return platformdirs.user_cache_path("trainer") / name
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, and take its place only once every byte is on disk."""
+    partial = path.with_name(PARTIAL_PATTERN.replace("*", uuid.uuid4().hex))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def folder_made_once(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """`folder` appears whole or not at all, even when several ranks ask for it together."""
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with (folder.parent / f".{folder.name}.lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.is_dir():
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    fill(Path(scratch, folder.name))
+                    Path(scratch, folder.name).rename(folder)
+    return folder
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` with `text`, unless it already says that."""
+    data = text.encode(errors="backslashreplace")
+    if not (path.is_file() and path.read_bytes() == data):
+        with atomic_write(path) as file:
+            file.write(data)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold `folder` for this process alone. The lock ends with the process, however it ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("ab")
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}; change output=") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"{folder} is in use by another process; wait for it or change output="
+            ) from None
+        for leftover in folder.glob(PARTIAL_PATTERN):
+            leftover.unlink()
+        yield
+
+
+def refuse_inside(output: Path, data_root: Path) -> None:
+    if output.resolve().is_relative_to(data_root.resolve()):
+        raise UserError(
+            f"{output} is inside the data set {data_root}, which is never written to; "
+            "set output= to a place outside it"
+        )

@@ -1,0 +1,121 @@
+"""Child processes that run functions for their parent and never outlive it.
+
+They serve as loader workers and as ranks. Unlike multiprocessing's, they need no /dev/shm, do not
+re-import the caller's script, take their own environment, and start without importing torch.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from trainer.system.errors import Interrupted, UserError
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class ChildDied(UserError):
+    pass
+
+
+class Child:
+    """Runs calls in the order they were made. `result` returns, or raises, for the oldest one."""
+
+    def __init__(self, name: str, env: Mapping[str, str], shared_fds: Sequence[int] = ()) -> None:
+        self.name = name
+        self.connection, theirs = Pipe()
+        # The child inherits the blocked signals: one sent to the whole process group must not
+        # kill it while the parent is saving.
+        unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            code = f"from trainer.system.processes import serve; serve({theirs.fileno()})"
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno(), *shared_fds],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **env},
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+            theirs.close()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> None:
+        with suppress(ConnectionError):  # `result` reports the death
+            self.connection.send_bytes(pickle.dumps((function, arguments)))
+
+    def result(self) -> Any:
+        try:
+            value, error = pickle.loads(self.connection.recv_bytes())
+        except (EOFError, ConnectionError):
+            code = self.process.wait()
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited ({code})"
+            hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+            raise ChildDied(f"{self.name} {how}{hint}") from None
+        if error:
+            raise error
+        return value
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.connection.close()
+
+
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                calls.put(connection.recv_bytes())
+        os._exit(0)  # the parent is gone
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        reply: tuple[Any, Exception | None]
+        try:
+            function, arguments = pickle.loads(calls.get())
+            reply = function(*arguments), None
+        except (UserError, Interrupted, OSError) as error:
+            reply = None, error
+        except Exception:
+            reply = None, RuntimeError(f"a child process failed:\n{traceback.format_exc()}")
+        with suppress(ConnectionError):
+            connection.send_bytes(pickle.dumps(reply))
+
+
+@contextmanager
+def on_stop_signal(handle: Callable[[int], object]) -> Iterator[None]:
+    """Call `handle(number)` instead of dying on SIGINT, SIGTERM or a scheduler's SIGUSR1."""
+    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOP_SIGNALS}
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for each, handler in before.items():
+            signal.signal(each, handler)
+
+
+def usable_cores() -> int:
+    """This process's share of the cores that its affinity mask, container and job allow."""
+    process = psutil.Process()
+    allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
+    cores = len(allowed or ()) or os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no cgroup, or the quota is "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, round(int(quota) / int(period)))
+    cores = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))

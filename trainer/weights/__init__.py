@@ -1,0 +1,1 @@
+"""Weights on disk: checkpoints, other trainers' files, published weights and exports."""
