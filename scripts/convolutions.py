@@ -15,8 +15,8 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from trainer.config.checks import smallest_crop
 from trainer.config.compose import compose
+from trainer.config.model import smallest_crop
 from trainer.models.build import build_model
 from trainer.models.layers import ConvBlock
 from trainer.ops.convolution import Pair, spectral_wins

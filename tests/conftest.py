@@ -11,6 +11,7 @@ import hypothesis
 import pytest
 
 from tests.photos import write_classes
+from tests.released import Released
 from tests.runs import TINY
 from trainer import cli
 
@@ -58,6 +59,12 @@ def finished_run(private_cache, tmp_path_factory, trainer, photos):
     folder = tmp_path_factory.mktemp("run")
     trainer(*TINY, f"data.root={photos}", f"output={folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def released(private_cache, tmp_path_factory):
+    """Runs a command with the code of version 0.1.0, and returns its JSON result."""
+    return Released(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(scope="session")

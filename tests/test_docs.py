@@ -15,7 +15,11 @@ from tests.runs import TINY
 from trainer import cli
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("conf/help/*.txt"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("trainer/config/commands/*.py")),
+]
 NEEDS_MORE = re.compile("pretrained:|imagenet")  # a download, or ImageNet itself
 
 

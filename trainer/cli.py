@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 
-from trainer.config import CONF
+from trainer.config.help import help_text
 from trainer.config.schema import SCHEMAS
 from trainer.system.console import printable, say
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
@@ -28,10 +28,7 @@ def run(words: list[str]) -> None:
     adopt_slurm()
     command, settings = split_command(words)
     if {"-h", "--help"} & set(settings):
-        print(
-            "\n".join((CONF / f"help/{name}.txt").read_text() for name in (command, "footer")),
-            end="",
-        )
+        print(help_text(command))
         return
     from trainer.config.compose import compose  # Hydra takes half a second, which help is spared
 

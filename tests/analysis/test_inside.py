@@ -12,7 +12,7 @@ from tests.photos import tinted, write
 from trainer.analysis import features, search
 from trainer.analysis.codes import train_encoder
 from trainer.analysis.filters import first_layer
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 
 
 def test_filters_tell_a_grey_tower_from_a_coloured_one():

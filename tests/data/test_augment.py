@@ -113,7 +113,9 @@ def test_pca_noise_adds_one_colour_to_each_image():
     augment, axes = settings("augment.pca_noise=0.1").augment, torch.randn(3, 3)
     draws = torch.tensor(next(sampler().requests(0)).draws).float()
     preprocessing = Preprocessing(4, 4, [0.0] * 3, [1.0] * 3)
-    got = TrainingInput(preprocessing, augment, axes, CPU)(torch.zeros(8, 4, 4, 3).byte(), draws)
+    got = TrainingInput(preprocessing, augment, axes, CPU)(
+        torch.zeros(8, 4, 4, 3).byte(), draws
+    ).normalized()
     shifts = torch.stack(
         [sum(0.1 * a * p for a, p in zip(row[PCA], axes, strict=True)) for row in draws]
     )
@@ -130,9 +132,13 @@ def test_the_mean_image_is_cut_and_mirrored_with_the_photo():
         np.stack([cut(request.transform, pixels, each) for each in request.draws])
     )
     assert len(crops.unique(dim=0)) > 30
-    assert not TrainingInput(preprocessing, augment, None, CPU)(
-        crops, torch.tensor(request.draws).float()
-    ).any()
+    assert (
+        not TrainingInput(preprocessing, augment, None, CPU)(
+            crops, torch.tensor(request.draws).float()
+        )
+        .normalized()
+        .any()
+    )
     views = torch.from_numpy(cut(preprocessing.views(10), pixels))[None]
     assert not ViewInput(preprocessing, 10, CPU)(views).any()
 
@@ -143,7 +149,7 @@ def test_photometric_distortion_matches_torchvision():
     preprocessing = Preprocessing(8, 8, [0.0] * 3, [255.0] * 3)
     got = TrainingInput(preprocessing, settings("augment=googlenet").augment, None, CPU)(
         pixels, draws
-    )
+    ).normalized()
     expected = pixels.permute(0, 3, 1, 2) / 255
     changes = TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation
     for change, draw in zip(changes, draws[0, PHOTOMETRIC], strict=True):

@@ -10,8 +10,9 @@ from tests.data.layouts import CLASSES, LAYOUTS, TRAIN, VAL, tar
 from tests.photos import snapshot, tinted, write, write_classes
 from tests.runs import TINY, settings
 from trainer.data.builtin.imagenet import WNIDS, display_name
+from trainer.data.dataset import open_split
 from trainer.data.layouts import scan
-from trainer.data.splits import open_split, open_splits, open_validation
+from trainer.data.splits import open_splits, open_validation
 from trainer.data.storage import read
 from trainer.system.errors import UserError
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.runs import settings
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 from trainer.models.build import build_model, meta_model
 from trainer.models.costs import layer_costs
 from trainer.models.googlenet import Inception

@@ -3,6 +3,7 @@
 import torch
 import torch.distributed as dist
 
+from trainer.models.output import as_output
 from trainer.parallel.towers import reassembled
 from trainer.system.hardware import Runtime
 from trainer.training import learner as learner_module
@@ -34,7 +35,7 @@ def three_steps_in_float64(mesh, config):
     learner = Learner(config, 5, FP32, mesh, {})
     learner_module.place = place
     with torch.no_grad():
-        logits = torch.cat(mesh.gather(learner.model(batch(0, mesh)[0]).logits))
+        logits = torch.cat(mesh.gather(as_output(learner.model(batch(0, mesh)[0])).logits))
     gradients = []
 
     def note_gradients(*_):

@@ -12,7 +12,7 @@ import xxhash
 from torch import Tensor
 
 from trainer.data.index import Index, Rows
-from trainer.data.loading.loader import Loader
+from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Inference
 from trainer.models.build import last_layer
@@ -25,7 +25,7 @@ FEATURES = "features.npy"
 
 
 def features_of(
-    inference: Inference, unreadable: UnreadableFiles, loader: Loader
+    inference: Inference, unreadable: UnreadableFiles, source: BatchSource
 ) -> Iterator[tuple[Rows, np.ndarray]]:
     """Batches of rows and their features; those of an unreadable image are NaN."""
     index, model = unreadable.index, inference.members[0].model
@@ -35,7 +35,7 @@ def features_of(
         head.register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0])),
         progress("features", len(index)) as bar,
     ):
-        for rows, _, failures in inference.run(index, inference.batches(len(index)), loader):
+        for rows, _, failures in inference.run(index, inference.batches(len(index)), source):
             unreadable.add(failures)
             hidden = caught.pop().float()  # still a grid when the last layer is a convolution
             values = hidden.reshape(*hidden.shape[:2], -1).mean(2).cpu().numpy()
@@ -45,7 +45,7 @@ def features_of(
 
 
 def cached_features(
-    weights: Weights, inference: Inference, unreadable: UnreadableFiles, loader: Loader
+    weights: Weights, inference: Inference, unreadable: UnreadableFiles, source: BatchSource
 ) -> Path:
     """The cache folder that holds `FEATURES` for these weights and images."""
     index = unreadable.index
@@ -53,7 +53,7 @@ def cached_features(
     def fill(folder: Path) -> None:
         folder.mkdir()
         with (folder / FEATURES).open("wb") as file:
-            for rows, values in features_of(inference, unreadable, loader):
+            for rows, values in features_of(inference, unreadable, source):
                 if rows[0] == 0:
                     _check_space(folder, len(index) * values[0].nbytes)
                     header = {

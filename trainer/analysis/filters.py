@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 
 COLUMNS, CELL = 16, 64
 

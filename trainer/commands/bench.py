@@ -7,14 +7,16 @@ from datetime import timedelta
 
 import torch
 
-from trainer.config.schema import BenchConfig
-from trainer.data.loading.loader import Loader
+from trainer.config.commands.bench import BenchConfig
+from trainer.data.loading.feed import training_batches
+from trainer.data.loading.source import open_source
+from trainer.data.transforms.colour import TrainingInput
+from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import show
 from trainer.system.errors import UserError
 from trainer.system.hardware import choose_runtime, tune_process
-from trainer.training.feed import Feed
 from trainer.training.learner import Learner
 from trainer.training.memory import check_host_memory, explaining_out_of_memory
 from trainer.training.setup import Job, checked_splits, fresh_start, resolved
@@ -33,14 +35,22 @@ def run(config: BenchConfig) -> None:
     job, batch = Job(settings, splits, start), config.batch_size
     sampler = job.sampler
     tune_process(runtime, config.deterministic)
-    with Loader(config.data.workers) as loader, explaining_out_of_memory(config):
+    with (
+        open_source(splits.train, config.data, runtime.device) as source,
+        explaining_out_of_memory(config),
+    ):
         epochs = (sampler.requests(epoch * sampler.steps_per_epoch) for epoch in itertools.count())
-        batches = loader.batches(splits.train, itertools.chain.from_iterable(epochs))
+        batches = source.batches(splits.train, itertools.chain.from_iterable(epochs))
         loader_rate = batch * _per_second(batches, config.seconds, lambda: None)
         # The last step's batch has the full crop, whatever size the run starts at.
-        images, labels, *_ = next(
-            Feed(job, loader, runtime.device, Mesh()).rest_of_epoch(sampler.steps - 1)
+        pixels, labels, draws, *_ = next(
+            training_batches(source, splits.train, sampler, sampler.steps - 1)
         )
+        preprocessing = Preprocessing(**start["preprocessing"])
+        to_input = TrainingInput(
+            preprocessing, config.augment, start["colour_axes"], runtime.device
+        )
+        images = to_input(pixels, draws).normalized()
         learner = Learner(settings, len(splits.train.classes), runtime, Mesh(), start["model"])
         check_host_memory(learner, sampler.crop, 1)
         steps = (learner.step(images, labels, step, 0) for step in itertools.count())
@@ -62,7 +72,7 @@ def run(config: BenchConfig) -> None:
         "run_seconds": seconds,
     }
     lines = [
-        f"loader       {loader_rate:,.0f} img/s with {len(loader.workers)} workers",
+        f"loader       {loader_rate:,.0f} img/s, {source.description}",
         f"step         {step_rate:,.1f} img/s on {runtime.describe()}, batch {batch}",
         f"peak memory  {memory / 1e9:.1f} GB",
         f"limit        the {limit}" + ("; `trainer pack` will help" if limit == "loader" else ""),

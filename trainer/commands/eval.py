@@ -1,8 +1,9 @@
 from pathlib import Path
 
 from trainer.analysis import report
-from trainer.config.schema import EvalConfig
-from trainer.data.splits import find_root, open_validation
+from trainer.config.commands.eval import EvalConfig
+from trainer.data.dataset import find_root
+from trainer.data.splits import open_validation
 from trainer.evaluation.classifier import read_ensemble
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.scoring import describe

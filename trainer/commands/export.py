@@ -1,14 +1,14 @@
 from pathlib import Path
 
 from trainer.analysis.outputs import check_output
-from trainer.config.schema import ConvertConfig
+from trainer.config.commands.export import ExportConfig
 from trainer.evaluation.classifier import read_one
 from trainer.system.console import show
 from trainer.system.errors import UserError
 from trainer.weights.export import write_onnx, write_safetensors
 
 
-def run(config: ConvertConfig) -> None:
+def run(config: ExportConfig) -> None:
     path = Path(config.output)
     suffix = check_output(path, ".onnx", ".safetensors")
     if suffix == ".safetensors" and path.exists():

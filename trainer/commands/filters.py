@@ -4,12 +4,12 @@ from PIL import Image
 
 from trainer.analysis.filters import first_layer
 from trainer.analysis.outputs import check_output, write_picture
-from trainer.config.schema import ConvertConfig
+from trainer.config.commands.filters import FiltersConfig
 from trainer.evaluation.classifier import read_one
 from trainer.system.console import show
 
 
-def run(config: ConvertConfig) -> None:
+def run(config: FiltersConfig) -> None:
     check_output(Path(config.output), ".png")
     weights = read_one(config.checkpoint, config.model)
     picture, selectivity = first_layer(weights.model, weights.tensors)

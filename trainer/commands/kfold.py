@@ -3,8 +3,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainer.config.schema import TrainConfig
-from trainer.data.splits import find_root
+from trainer.config.commands.train import TrainConfig
+from trainer.data.dataset import find_root
 from trainer.evaluation.classifier import read_ensemble
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.scoring import describe

@@ -7,12 +7,13 @@ from trainer.analysis.features import FEATURES, cached_features, features_of
 from trainer.analysis.outputs import check_output, write_json, write_picture
 from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.analysis.sheets import Tile, contact_sheet
-from trainer.config.schema import NeighborsConfig
+from trainer.config.commands.neighbors import NeighborsConfig
 from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.dataset import find_root
 from trainer.data.index import Index
-from trainer.data.loading.loader import Loader
+from trainer.data.loading.source import cpu_source
 from trainer.data.loading.unreadable import UnreadableFiles
-from trainer.data.splits import find_root, open_images, open_trained_on
+from trainer.data.splits import open_images, open_trained_on
 from trainer.evaluation.classifier import Classifier, Inference, read_one
 from trainer.system.console import say, show
 from trainer.system.files import refuse_inside
@@ -30,11 +31,11 @@ def run(config: NeighborsConfig) -> None:
     tune_process(runtime)
     classifier = Classifier.of(weights, runtime.device, config.data.crop)
     inference = Inference([classifier], runtime, batch_size=config.batch_size)
-    with Loader(config.data.workers) as loader:
-        batches = features_of(inference, UnreadableFiles(queries, 1), loader)
+    with cpu_source(config.data.workers, runtime.device) as source:
+        batches = features_of(inference, UnreadableFiles(queries, 1), source)
         wanted = np.concatenate([values for _, values in batches])
         unreadable = UnreadableFiles(index, config.data.max_unreadable)
-        folder = cached_features(weights, inference, unreadable, loader)
+        folder = cached_features(weights, inference, unreadable, source)
     readable = np.isfinite(wanted[:, 0])
     queries, matches = queries.select(readable), _search(folder, wanted[readable], config)
 

@@ -1,9 +1,10 @@
 from pathlib import Path
 
-from trainer.config.schema import PackConfig
+from trainer.config.commands.pack import PackConfig
+from trainer.data.dataset import find_root
 from trainer.data.loading.workers import Workers
 from trainer.data.pack.pack_writer import Encoding, PackWriter, format_bytes
-from trainer.data.splits import find_root, open_for_packing
+from trainer.data.splits import open_for_packing
 from trainer.system.console import show
 from trainer.system.files import refuse_inside
 

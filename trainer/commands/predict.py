@@ -2,7 +2,7 @@ from pathlib import Path
 
 from trainer.analysis.outputs import check_output, write_csv, write_json, write_picture
 from trainer.analysis.sheets import Tile, contact_sheet
-from trainer.config.schema import PredictConfig
+from trainer.config.commands.predict import PredictConfig
 from trainer.data.storage import Location
 from trainer.evaluation.predictor import Prediction, Predictor
 from trainer.system.console import say, show

@@ -1,4 +1,4 @@
-from trainer.config.schema import SummaryConfig
+from trainer.config.commands.summary import SummaryConfig
 from trainer.models.build import check_crop, meta_model
 from trainer.models.costs import count_parameters, layer_costs
 from trainer.models.network import layer_by_layer

@@ -1,6 +1,6 @@
 import shlex
 
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
 from trainer.evaluation.scoring import describe
 from trainer.system.console import show
 from trainer.training.run import launcher_for, train

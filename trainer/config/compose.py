@@ -6,13 +6,13 @@ import os
 import re
 import sys
 import tempfile
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
@@ -21,6 +21,7 @@ from trainer.config import CONF
 from trainer.config.checks import check
 from trainer.config.overrides import quote_paths
 from trainer.config.schema import SCHEMAS
+from trainer.config.setting import Given, declared
 from trainer.system.errors import UserError
 
 _MULTIRUN = {"-m", "--multirun"}
@@ -32,9 +33,9 @@ def compose(command: str, words: list[str]) -> list[Any]:
     # argparse refuses a flag in the middle of the overrides.
     words = sorted(words, key=lambda word: word not in _MULTIRUN)
     configs: list[Any] = []
-    composed: list[DictConfig] = []
+    composed: list[tuple[DictConfig, Given]] = []
     collect = hydra.main(str(CONF), command, version_base="1.3")(
-        lambda config: composed.append(_resolved(config))
+        lambda config: composed.append((_resolved(config), _given()))
     )
     try:
         with (
@@ -45,10 +46,11 @@ def compose(command: str, words: list[str]) -> list[Any]:
             patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
         ):
             collect()
-        for each in composed:
+        for each, given in composed:
             # A fresh schema refuses the unknown keys that `+key=value` lets through.
             typed = OmegaConf.merge(OmegaConf.structured(SCHEMAS[command]), each)
             configs.append(OmegaConf.to_object(typed))
+            configs[-1].given = given
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(_explain(error, command)) from error
     for config in configs:
@@ -60,6 +62,14 @@ def compose(command: str, words: list[str]) -> list[Any]:
 def _resolved(config: DictConfig) -> DictConfig:
     OmegaConf.resolve(config)  # while ${hydra:...} still refers to this job
     return config
+
+
+def _given() -> Given:
+    job = HydraConfig.get()
+    keys = (word.partition("=")[0].lstrip("+~") for word in job.overrides.task)
+    groups = {"model", "data", "recipe", "optimizer", "schedule", "augment", "loss"}
+    choices = {group: option for group, option in job.runtime.choices.items() if group in groups}
+    return Given(tuple(keys), choices)
 
 
 def _separate_outputs(configs: list[Any]) -> None:
@@ -74,13 +84,8 @@ def _separate_outputs(configs: list[Any]) -> None:
             )
 
 
-def setting_names(schema: Any, prefix: str = "") -> list[str]:
-    names = []
-    for field in fields(schema):
-        names.append(prefix + field.name)
-        if is_dataclass(field.type):
-            names += setting_names(field.type, f"{prefix}{field.name}.")
-    return names
+def setting_names(schema: Any) -> list[str]:
+    return [name for name, _ in declared(schema)]
 
 
 def _explain(error: Exception, command: str) -> str:

@@ -4,10 +4,14 @@ import os
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from trainer.config.schema import SCHEMAS
+from trainer.config.setting import declared
 from trainer.system.errors import UserError
 
-PATH_KEYS = {"data.root", "data.names", "output", "init"}
-PATH_LIST_KEYS = {"checkpoint", "images"}
+PATH_KEYS = {
+    key for schema in SCHEMAS.values() for key, setting in declared(schema) if setting.is_path
+}
+PATH_LIST_KEYS = {"checkpoint", "images", "plugins"}
 
 
 def quote_paths(words: list[str], multirun: bool) -> list[str]:
@@ -17,7 +21,7 @@ def quote_paths(words: list[str], multirun: bool) -> list[str]:
 def _quote_path(word: str, multirun: bool) -> str:
     prefix, equals, value = word.partition("=")
     key = prefix.lstrip("+")
-    if not equals or key not in PATH_KEYS | PATH_LIST_KEYS or value == "null":
+    if not equals or key not in PATH_KEYS or value == "null":
         return word
 
     def exists(text: str) -> bool:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.config.schema import AugmentConfig
+from trainer.config.augment import AugmentConfig
+from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop
 
@@ -30,6 +31,7 @@ class Sampler:
     augment: AugmentConfig
     crop: int
     smallest_crop: int
+    white_level: int = FULL_RANGE
 
     @property
     def steps_per_epoch(self) -> int:
@@ -66,7 +68,11 @@ class Sampler:
                     starts_flipped[rows] ^ epoch % 2 if augment.flip == "alternate" else 1
                 )
             transform = TrainingCrop(
-                self.crop_at(step), augment.crop, augment.min_area, augment.interpolation
+                self.crop_at(step),
+                augment.crop,
+                augment.min_area,
+                augment.interpolation,
+                self.white_level,
             )
             yield BatchRequest(rows[mine], transform, draws[mine])
 

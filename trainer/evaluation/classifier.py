@@ -9,16 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 from trainer.data.index import Index, Rows
-from trainer.data.loading.loader import BatchRequest, Loader
+from trainer.data.loading.loader import BatchRequest
+from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import failed_rows
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.build import check_crop, restored
+from trainer.models.output import as_output
 from trainer.ops.products import fast_products
 from trainer.system.errors import UserError
-from trainer.system.hardware import Runtime, Uploader, place
+from trainer.system.hardware import Runtime, place
 from trainer.weights.bundle import Weights
 from trainer.weights.sources import read_weights
 
@@ -84,20 +86,21 @@ class Inference:
         return [np.arange(start, min(start + size, images)) for start in range(0, images, size)]
 
     @torch.no_grad()
-    def run(self, index: Index, batches: Sequence[Rows], loader: Loader) -> Iterator[Results]:
+    def run(self, index: Index, batches: Sequence[Rows], source: BatchSource) -> Iterator[Results]:
         device = self.runtime.device
         inputs = [ViewInput(member.preprocessing, self.crops, device) for member in self.members]
         requests = (BatchRequest(rows, each.views) for rows in batches for each in inputs)
-        loaded, upload = loader.batches(index, requests), Uploader(device)
+        loaded = source.batches(index, requests)
         for rows in batches:
             outputs, failures = [], dict[int, str]()
             for member, to_input in zip(self.members, inputs, strict=True):
                 batch = next(loaded)
                 failures |= failed_rows(batch)
-                images = to_input(upload(torch.from_numpy(batch.pixels)))
+                images = to_input(batch.pixels)
                 with self.runtime.autocast(), fast_products(device):
                     logits = [
-                        member.model(part).logits for part in images.split(self.views_per_pass)
+                        as_output(member.model(part)).logits
+                        for part in images.split(self.views_per_pass)
                     ]
                 outputs.append(
                     torch.cat(logits).float().log_softmax(1).view(len(rows), self.crops, -1)

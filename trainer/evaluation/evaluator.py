@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from trainer.config.schema import DataConfig
+from trainer.config.data import DataConfig
 from trainer.data.index import Index
-from trainer.data.loading.loader import Loader
+from trainer.data.loading.source import cpu_source
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.scoring import Scores, score
@@ -28,11 +28,11 @@ class Evaluator:
     def __call__(self, mesh: Mesh) -> Scores:
         runtime = choose_runtime(self.device, self.precision)
         tune_process(runtime)
-        with Loader(self.data.workers) as loader:
+        with cpu_source(self.data.workers, runtime.device) as source:
             members = [Classifier.of(each, runtime.device, self.data.crop) for each in self.members]
             inference = Inference(members, runtime, self.crops, self.batch_size)
             unreadable = UnreadableFiles(self.index, self.data.max_unreadable)
-            scores = score(inference, unreadable, loader, mesh)
+            scores = score(inference, unreadable, source, mesh)
         if not math.isfinite(scores.summary()["loss"]):
             raise UserError(
                 "the network's outputs are not finite; check the weights and precision="

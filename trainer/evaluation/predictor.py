@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import TypedDict
 
-from trainer.config.checks import CHOICES
-from trainer.config.schema import ModelConfig
+from trainer.config.inference import CROPS
+from trainer.config.model import ModelConfig
 from trainer.data.builtin.imagenet import ENGLISH
-from trainer.data.loading.loader import Loader
+from trainer.data.loading.source import cpu_source
 from trainer.data.splits import open_images
 from trainer.evaluation.classifier import Classifier, Inference, read_ensemble
 from trainer.system.console import progress, say
@@ -48,15 +48,18 @@ class Predictor:
         workers: int | None = None,
     ) -> list[Prediction]:
         """Files, folders or globs. An unreadable file is named on stderr and left out."""
-        if crops not in CHOICES["crops"]:
-            raise UserError(f"crops={crops} is not one of {CHOICES['crops']}")
+        if crops not in CROPS:
+            raise UserError(f"crops={crops} is not one of {CROPS}")
         index = open_images([fspath(each) for each in images])
         inference = Inference(self.members, self.runtime, crops, batch_size)
         predictions: list[Prediction] = []
         workers = 0 if workers is None and len(index) < FEW_IMAGES else workers
-        with Loader(workers) as loader, progress("predict", len(index)) as bar:
+        with (
+            cpu_source(workers, self.runtime.device) as source,
+            progress("predict", len(index)) as bar,
+        ):
             for rows, scores, failures in inference.run(
-                index, inference.batches(len(index)), loader
+                index, inference.batches(len(index)), source
             ):
                 best, numbers = scores.exp().topk(min(top, len(self.classes)))
                 for row, values, chosen in zip(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainer.data.loading.loader import Loader
+from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Inference
 from trainer.parallel.mesh import Mesh
@@ -44,7 +44,7 @@ def describe(top1: float, top5: float | None, images: int) -> str:
 def score(
     inference: Inference,
     unreadable: UnreadableFiles,
-    loader: Loader,
+    source: BatchSource,
     mesh: Mesh,
     between_batches: Callable[[], None] = lambda: None,
 ) -> Scores:
@@ -52,7 +52,7 @@ def score(
     index, upload = unreadable.index, Uploader(inference.runtime.device)
     # Ranks take whole batches, so that an image's batch is the same for any number of them.
     batches = inference.batches(len(index))
-    results = inference.run(index, batches[mesh.data_rank :: mesh.data_size], loader)
+    results = inference.run(index, batches[mesh.data_rank :: mesh.data_size], source)
     parts, failures = [], dict[int, str]()
     with progress("score", len(index)) as bar:
         for start in range(0, len(batches), mesh.data_size):

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from torch import nn
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 from trainer.models.layers import POOLS, ConvBlock, GridPool, ResponseNorm, dense
 from trainer.models.network import Network
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
-from trainer.config.checks import check_smallest_crop
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig, check_smallest_crop
 from trainer.models.adapters.torchvision_models import torchvision_model
 from trainer.models.alexnet import alexnet
 from trainer.models.googlenet import googlenet

@@ -7,7 +7,7 @@ from functools import partial
 
 from torch import nn
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 from trainer.models.branches import Branch, Branches
 from trainer.models.layers import POOLS, ConvBlock, GlobalAverage
 from trainer.models.network import Network

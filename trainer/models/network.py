@@ -5,11 +5,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from trainer.models.layers import ConvBlock, MaxPool
-
-
-class Output(NamedTuple):
-    logits: Tensor
-    aux: tuple[Tensor, ...] = ()
+from trainer.models.output import Output
 
 
 class AuxHead(NamedTuple):

@@ -20,6 +20,7 @@ from trainer.parallel.mesh import Mesh
 from trainer.system.environment import launched_ranks
 from trainer.system.errors import Interrupted, UserError
 from trainer.system.hardware import choose_runtime
+from trainer.system.plugins import import_plugins, imported_plugins
 from trainer.system.processes import Child, ChildDied, on_stop_signal, usable_cores
 
 # After one rank fails, the time that the others get to report; then they are killed.
@@ -54,6 +55,9 @@ class Launcher:
             if handles_signals:
                 stack.enter_context(on_stop_signal(partial(_forward, children)))
             for child in children:
+                child.call(import_plugins, imported_plugins())
+            for child in children:
+                child.result()
                 child.call(_run_rank, self.kind, self.towers, store, work, arguments)
             return _supervise(children)
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 from trainer.models.build import AUX_PREFIXES, check_weights, meta_model
 from trainer.system.console import say
 from trainer.system.errors import UserError

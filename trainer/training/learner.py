@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
 from trainer.models.alexnet import alexnet
 from trainer.models.build import build_model, last_layer, skip_init
+from trainer.models.output import as_output
 from trainer.ops.products import fast_products
 from trainer.parallel.ddp import broadcast_buffers, wrap_in_ddp
 from trainer.parallel.mesh import Mesh
@@ -109,7 +110,7 @@ class Learner:
         for number, (piece, piece_labels) in enumerate(pieces, 1):
             with self._exchanging(number == count), fast_products(self.runtime.device):
                 with self.runtime.autocast():
-                    output = self._forward(piece)
+                    output = as_output(self._forward(piece))
                 share = (
                     summed_losses(output, piece_labels, self.config.loss) / self.config.batch_size
                 )

@@ -11,8 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.data.loading.loader import Loader
+from trainer.config.setting import as_dict
+from trainer.data.loading.feed import training_batches
+from trainer.data.loading.source import BatchSource, open_source
 from trainer.data.loading.unreadable import UnreadableFiles
+from trainer.data.transforms.colour import TrainingInput
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.scoring import score
@@ -21,7 +24,6 @@ from trainer.system.errors import Interrupted, UserError
 from trainer.system.hardware import Runtime, choose_runtime, tune_process
 from trainer.system.processes import on_stop_signal
 from trainer.training import run_folder
-from trainer.training.feed import Feed
 from trainer.training.learner import Learner
 from trainer.training.memory import check_host_memory, explaining_out_of_memory
 from trainer.training.monitor import Monitor, announce, monitoring
@@ -42,7 +44,7 @@ def train_rank(mesh: Mesh, job: Job) -> list[dict[str, Any]]:
         tune_process(runtime, config.deterministic)
         progress = Progress.restore(job.start.get("progress"))
         announce(job, progress.step)
-        with Loader(config.data.workers) as loader:
+        with open_source(job.splits.train, config.data, runtime.device) as source:
             learner = Learner(
                 config, len(job.splits.train.classes), runtime, mesh, job.start["model"]
             )
@@ -57,7 +59,7 @@ def train_rank(mesh: Mesh, job: Job) -> list[dict[str, Any]]:
             if mesh.is_leader:
                 run_folder.write_config(job.folder, config)
             with monitoring(job, progress.step, mesh.is_leader) as monitor:
-                Loop(job, learner, loader, monitor, progress, signals).run()
+                Loop(job, learner, source, monitor, progress, signals).run()
     return progress.history
 
 
@@ -66,15 +68,18 @@ class Loop:
         self,
         job: Job,
         learner: Learner,
-        loader: Loader,
+        source: BatchSource,
         monitor: Monitor,
         progress: Progress,
         signals: list[int],
     ) -> None:
         self.job, self.config, self.sampler, self.mesh = job, job.config, job.sampler, learner.mesh
-        self.learner, self.loader, self.monitor = learner, loader, monitor
+        self.learner, self.source, self.monitor = learner, source, monitor
         self.progress, self.signals = progress, signals
-        self.feed = Feed(job, loader, learner.runtime.device, self.mesh)
+        preprocessing = Preprocessing(**job.start["preprocessing"])
+        self.to_input = TrainingInput(
+            preprocessing, job.config.augment, job.start["colour_axes"], source.device
+        )
         self.bad_train = UnreadableFiles(job.splits.train, self.config.data.max_unreadable)
         self.bad_val = UnreadableFiles(job.splits.val, self.config.data.max_unreadable)
         self.bad_train.rows.update(progress.unreadable)
@@ -99,7 +104,16 @@ class Loop:
         top1 = [line["val_top1"] for line in progress.history]
         self.learner.resume_training()
         self.reported_at = time.monotonic()
-        for images, labels, failures, waited in self.feed.rest_of_epoch(progress.step):
+        batches = training_batches(
+            self.source,
+            self.job.splits.train,
+            sampler,
+            progress.step,
+            self.mesh.data_rank,
+            self.mesh.data_size,
+        )
+        for pixels, labels, draws, failures, waited in batches:
+            images = self.to_input(pixels, draws).normalized()
             step = progress.step
             if step % sampler.steps_per_epoch == 0:
                 self.monitor.samples(images, step)
@@ -159,7 +173,7 @@ class Loop:
         preprocessing = Preprocessing(**self.job.start["preprocessing"])
         classifier = Classifier(self.learner.model_for_validation(), preprocessing)
         inference = Inference([classifier], Runtime(self.learner.runtime.device, "fp32"))
-        scores = score(inference, self.bad_val, self.loader, self.mesh, self.pause)
+        scores = score(inference, self.bad_val, self.source, self.mesh, self.pause)
         summary = scores.summary()
         if not math.isfinite(summary["loss"]):
             raise self._diverged("validation loss", self.progress.step)
@@ -176,7 +190,7 @@ class Loop:
         if self.mesh.is_leader:
             state |= {
                 "classes": job.splits.train.classes,
-                "config": asdict(self.config),
+                "config": as_dict(self.config),
                 "preprocessing": job.start["preprocessing"],
                 "colour_axes": job.start["colour_axes"],
                 "held_out": job.splits.val.names() if job.splits.val.held_out else [],

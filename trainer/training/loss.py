@@ -4,11 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainer.config.schema import LossConfig
-from trainer.models.network import Output
-
-# The label of an image that could not be read.
-IGNORED = -100
+from trainer.config.optimization import LossConfig
+from trainer.data.loading.feed import IGNORED
+from trainer.models.output import Output
 
 
 def summed_losses(output: Output, labels: Tensor, config: LossConfig) -> Tensor:

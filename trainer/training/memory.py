@@ -8,7 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
 from trainer.system.errors import UserError
 from trainer.training.learner import Learner
 

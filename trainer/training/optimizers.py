@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainer.config.schema import OptimizerConfig
+from trainer.config.optimization import OptimizerConfig
 
 State = dict[str, dict[str, Tensor]]  # kind of buffer -> parameter name -> value
 

@@ -1,10 +1,9 @@
 """Whether a command continues the run in its folder, or is another experiment."""
 
-from dataclasses import asdict
 from pathlib import Path
 
-from trainer.config.checks import flatten
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
+from trainer.config.setting import as_dict, flatten
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.weights.checkpoint import Checkpoint
@@ -32,7 +31,7 @@ def check_same_run(
 ) -> None:
     if "progress" not in saved:
         raise UserError(f"{folder}/last.pt holds weights only; start from it with init=")
-    before, now = flatten(saved["config"]), flatten(asdict(config))
+    before, now = flatten(saved["config"]), flatten(as_dict(config))
     changed = {key for key in now if before.get(key) != now[key]} - _NO_EFFECT
     moved = hardware != saved["hardware"]
     # Other hardware may need the batch cut up differently.

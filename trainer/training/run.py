@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
 from trainer.data.splits import Splits
 from trainer.models.alexnet import TOWERS
 from trainer.parallel.launch import Launcher

@@ -3,13 +3,13 @@
 import itertools
 import json
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
+from trainer.config.setting import as_dict
 from trainer.system.errors import UserError
 from trainer.system.files import write_text
 from trainer.weights import checkpoint
@@ -47,7 +47,7 @@ def refuse_foreign(folder: Path) -> None:
 
 
 def config_text(config: TrainConfig) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(as_dict(config), sort_keys=False, allow_unicode=True)
 
 
 def write_config(folder: Path, config: TrainConfig) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from trainer.config.schema import ScheduleConfig
+from trainer.config.optimization import ScheduleConfig
 
 
 def lr_factor(

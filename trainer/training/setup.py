@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trainer.config.checks import smallest_crop
-from trainer.config.schema import TrainConfig
+from trainer.config.commands.train import TrainConfig
+from trainer.config.model import smallest_crop
+from trainer.data.dataset import find_root
 from trainer.data.index import Index
 from trainer.data.loading.loader import Loader
 from trainer.data.loading.unreadable import scan_for_unreadable
 from trainer.data.sampler import Sampler
-from trainer.data.splits import Splits, find_root, open_splits
+from trainer.data.splits import Splits, open_splits
 from trainer.data.transforms import statistics
 from trainer.data.transforms.crops import square_side
 from trainer.data.transforms.preprocessing import Preprocessing

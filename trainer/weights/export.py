@@ -14,6 +14,7 @@ from trainer.data.builtin.imagenet import ENGLISH
 from trainer.data.transforms.colour import ViewInput
 from trainer.models.build import restored, without_aux
 from trainer.models.network import layer_by_layer
+from trainer.models.output import as_output
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write
 from trainer.weights.bundle import Weights
@@ -59,7 +60,7 @@ class _Deployed(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(images if self.mean is None else images - self.mean).logits
+        return as_output(self.model(images if self.mean is None else images - self.mean)).logits
 
 
 def write_onnx(weights: Weights, path: Path) -> float:

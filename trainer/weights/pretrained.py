@@ -9,7 +9,7 @@ from pathlib import Path
 
 import safetensors.torch
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.data.transforms.preprocessing import NORMALIZATIONS, Preprocessing
 from trainer.models.adapters import torchvision_models

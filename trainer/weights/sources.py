@@ -7,7 +7,8 @@ from typing import Any
 import safetensors
 from torch import Tensor
 
-from trainer.config.schema import ModelConfig
+from trainer.config.model import ModelConfig
+from trainer.config.setting import from_dict
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.adapters import torchvision_models
@@ -35,11 +36,12 @@ def read_weights(reference: str, model: ModelConfig | None = None) -> Weights:
         return _from_elsewhere(path, contents, model)
     ours = checkpoint.checked(contents, path)
     return Weights(
-        ModelConfig(**ours["config"]["model"]),
+        from_dict(ModelConfig, ours["config"]["model"]),
         _unwrapped(ours["model"]),
         ours["classes"],
         Preprocessing(**ours["preprocessing"]),
         ours.get("held_out", []),
+        ours.get("data_record", {}),
     )
 
 
@@ -72,7 +74,7 @@ def _from_safetensors(path: Path, model: ModelConfig | None) -> Weights:
     preprocessing = json.loads(metadata["preprocessing"]) | {
         "mean_image": tensors.pop(MEAN_IMAGE, None)
     }
-    config = ModelConfig(**json.loads(metadata["model"]))
+    config = from_dict(ModelConfig, json.loads(metadata["model"]))
     return Weights(config, tensors, json.loads(metadata["classes"]), Preprocessing(**preprocessing))
 
 

@@ -18,6 +18,8 @@ from trainer.data.codecs.jpeg import Box, Bytes, Pixels
 
 MAX_PIXELS = 256_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
+# The 16-bit sample that becomes white, unless the training set uses less of the range.
+FULL_RANGE = 65535
 RAW_MAGIC = b"RAW8"
 _RAW_HEADER = struct.Struct("<4sII")
 
@@ -65,7 +67,7 @@ class JpegPhoto:
         return box.cut(_upright(pixels, self.orientation), reduction)
 
 
-def open_photo(data: Bytes) -> Photo:
+def open_photo(data: Bytes, white_level: int = FULL_RANGE) -> Photo:
     # Only a pack's records, which have passed a checksum, arrive as memoryviews.
     if data[:4] == jpeg.TILED_MAGIC and isinstance(data, memoryview):
         return jpeg.TiledPhoto(data)
@@ -75,7 +77,9 @@ def open_photo(data: Bytes) -> Photo:
         return DecodedPhoto(pixels.reshape(height, width, 3))
     data = bytes(data)
     header = jpeg.read_header(data)
-    return JpegPhoto(data, header) if header else DecodedPhoto(_decode_with_pillow(data))
+    return (
+        JpegPhoto(data, header) if header else DecodedPhoto(_decode_with_pillow(data, white_level))
+    )
 
 
 def whole(photo: Photo, enough: int | None = None) -> Pixels:
@@ -86,13 +90,13 @@ def encode_raw(pixels: Pixels) -> bytes:
     return _RAW_HEADER.pack(RAW_MAGIC, *pixels.shape[:2]) + pixels.tobytes()
 
 
-def _decode_with_pillow(data: bytes) -> Pixels:
+def _decode_with_pillow(data: bytes, white_level: int = FULL_RANGE) -> Pixels:
     try:
         with warnings.catch_warnings(action="ignore"):  # about damaged tags
             image = Image.open(io.BytesIO(data), formats=FORMATS)
             _check_size(image.height, image.width)
             image.load()
-            return _upright(_to_rgb(image), _orientation(image))
+            return _upright(_to_rgb(image, white_level), _orientation(image))
     except UnidentifiedImageError:
         raise Unreadable("not an image in a supported format" if data else "empty file") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
@@ -104,12 +108,12 @@ def _check_size(height: int, width: int) -> None:
         raise Unreadable(f"{width}x{height} is outside the limit of {MAX_PIXELS:,} pixels")
 
 
-def _to_rgb(image: Image.Image) -> Pixels:
+def _to_rgb(image: Image.Image, white_level: int) -> Pixels:
     if image.mode == "F":
         raise Unreadable("floating-point samples have no known scale")
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's convert() would clip
         samples = np.asarray(image)
-        grey = np.rint(samples.clip(0, 65535) / 257).astype(np.uint8)
+        grey = np.rint(samples.clip(0, white_level) / (white_level / 255)).astype(np.uint8)
         grey[samples == image.info.get("transparency", -1)] = 255
         image = Image.fromarray(grey)
     if image.has_transparency_data:

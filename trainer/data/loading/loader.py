@@ -31,6 +31,9 @@ class Transform(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
+    @property
+    def white_level(self) -> int: ...
+
     def __call__(self, photo: Photo, draws: Sequence[float], out: Pixels) -> None: ...
 
 
@@ -128,7 +131,7 @@ def _fill(
     read_ahead(locations)
     for position, (location, own) in enumerate(zip(locations, draws.tolist(), strict=True), start):
         try:
-            transform(open_photo(read(location)), own, pixels[position])
+            transform(open_photo(read(location), transform.white_level), own, pixels[position])
         except Unreadable as error:
             pixels[position] = 0
             failures.append((position, str(error)))

@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainer.config.schema import DataConfig
+from trainer.config.data import DataConfig
 from trainer.data.index import Index
 from trainer.data.loading.loader import Batch, Loader, sequential_batches
 from trainer.data.transforms.views import Views
 from trainer.system.console import progress, say
 from trainer.system.errors import UserError
 
+if TYPE_CHECKING:  # `pack` and the workers start without torch
+    from trainer.data.loading.source import DeviceBatch
 
-def failed_rows(batch: Batch) -> dict[int, str]:
+
+def failed_rows(batch: "Batch | DeviceBatch") -> dict[int, str]:
     return {int(batch.request.rows[position]): why for position, why in batch.failures.items()}
 
 

@@ -5,10 +5,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from trainer.config.schema import AugmentConfig
+from trainer.config.augment import AugmentConfig
 from trainer.data.sampler import PCA, PHOTOMETRIC
 from trainer.data.transforms.crops import FLIP, LEFT, TOP, square_side
 from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.data.transforms.raw_images import RawImages
 from trainer.data.transforms.views import Views
 
 LUMA = (0.299, 0.587, 0.114)
@@ -70,7 +71,9 @@ class TrainingInput:
             windows = torch.stack([square, square.flip(1)]).unfold(1, crop, 1).unfold(2, crop, 1)
             self.mean_windows = windows.permute(0, 1, 2, 4, 5, 3)
 
-    def __call__(self, pixels: Tensor, draws: Tensor) -> Tensor:
+    def __call__(self, pixels: Tensor, draws: Tensor) -> RawImages:
+        if not self.augment.photometric and self.colour_axes is None and self.mean_windows is None:
+            return RawImages(pixels, self.mean, self.std)
         values = pixels.float()
         if self.augment.photometric:
             values = self._photometric(values, draws[:, PHOTOMETRIC])
@@ -79,7 +82,7 @@ class TrainingInput:
             values.flatten(2).add_(shift.repeat(1, values.shape[2])[:, None])
         if self.mean_windows is not None:
             values -= self._mean_under(self.mean_windows, draws)
-        return _normalized(values, self.mean, self.std)
+        return RawImages(values, self.mean, self.std)
 
     def _photometric(self, values: Tensor, draws: Tensor) -> Tensor:
         """Brightness, contrast and saturation make one affine map of each image's colours."""

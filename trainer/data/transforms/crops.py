@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from trainer.data.codecs.decode import Photo
+from trainer.data.codecs.decode import FULL_RANGE, Photo
 from trainer.data.codecs.jpeg import Box, Pixels
 
 # A crop is a pure function of a photo and this many uniform draws.
@@ -31,6 +31,7 @@ class TrainingCrop:
     kind: str = "resized"
     min_area: float = 0.08
     interpolation: str = "bilinear"
+    white_level: int = FULL_RANGE
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.transforms.crops import square_side
 from trainer.data.transforms.views import Views
 
@@ -28,6 +29,7 @@ class Preprocessing:
     std: list[float]
     interpolation: str = "bilinear"
     mean_image: Tensor | None = None  # [side, side, 3], of the central square
+    white_level: int = FULL_RANGE
 
     @classmethod
     def standard(cls, crop: int, normalize: str, interpolation: str = "bilinear") -> Self:
@@ -40,7 +42,7 @@ class Preprocessing:
         return replace(self, crop=crop, resize=round(crop * self.resize / self.crop))
 
     def views(self, crops: int) -> Views:
-        return Views(self.crop, self.resize, crops, self.interpolation)
+        return Views(self.crop, self.resize, crops, self.interpolation, self.white_level)
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

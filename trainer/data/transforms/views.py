@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from trainer.data.codecs.decode import Photo, whole
+from trainer.data.codecs.decode import FULL_RANGE, Photo, whole
 from trainer.data.codecs.jpeg import Pixels
 
 FILTERS = {
@@ -28,6 +28,7 @@ class Views:
     resize: int
     crops: int = 1
     interpolation: str = "bilinear"
+    white_level: int = FULL_RANGE
 
     @property
     def shape(self) -> tuple[int, ...]:

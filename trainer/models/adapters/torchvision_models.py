@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from trainer.models.network import Output
+from trainer.models.output import Output
 from trainer.system.errors import UserError
 
 WITH_AUX_HEADS = ("googlenet", "inception_v3")

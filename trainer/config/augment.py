@@ -1,0 +1,39 @@
+"""The `augment.*` settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.config.setting import AT_LEAST_0, BELOW_1, UP_TO_1, setting
+
+
+@dataclass(kw_only=True)
+class AugmentConfig:
+    crop: str = setting(
+        "resized is a crop of random area and aspect; square is a window of the central square.",
+        choices=("resized", "square"),
+    )
+    min_area: float = setting(
+        "The smallest share of the image that a crop covers.",
+        allowed=UP_TO_1,
+        used_when={"augment.crop": ("resized",)},
+    )
+    flip: str = setting(
+        "Horizontal flips. With alternate, each image is flipped in every other epoch.",
+        choices=("random", "alternate", "none"),
+    )
+    interpolation: str = setting(
+        "How crops are resized. random applies in training only.",
+        choices=("bilinear", "nearest", "bicubic", "random"),
+    )
+    start_scale: float = setting(
+        "Below 1, early steps train on smaller crops, of 48 pixels or more.", allowed=UP_TO_1
+    )
+    photometric: float = setting(
+        "The share by which brightness, contrast and saturation vary.", allowed=BELOW_1
+    )
+    pca_noise: float = setting("The sigma of AlexNet's colour noise.", allowed=AT_LEAST_0)
+    normalize: str = setting(
+        "ImageNet's mean and deviation; -1 to 1; or 0-255 less the means or a mean image.",
+        choices=("imagenet", "symmetric", "mean", "mean_image"),
+    )
+    options: dict[str, Any] = setting("The keyword arguments of a registered augmentation.", {})

@@ -1,0 +1,18 @@
+"""Time the loader and the training step on one device of this machine, with your data. Says
+which is the limit and how long the run would take. Writes nothing.
+
+trainer bench model=alexnet data.root=photos/ batch_size=64
+"""
+
+from dataclasses import dataclass
+
+from trainer.config.commands.train import TrainConfig
+from trainer.config.setting import POSITIVE, setting
+
+
+@dataclass(kw_only=True)
+class BenchConfig(TrainConfig):
+    seconds: float = setting("How long to time each part.", allowed=POSITIVE)
+
+
+CONFIG = BenchConfig

@@ -1,0 +1,107 @@
+"""Train a network. The same command with the same output= continues an interrupted run.
+
+trainer model=googlenet data.root=photos/ epochs=30 batch_size=64 output=runs/photos
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.config.augment import AugmentConfig
+from trainer.config.data import DataConfig
+from trainer.config.model import ModelConfig
+from trainer.config.optimization import LossConfig, OptimizerConfig, RecipeConfig, ScheduleConfig
+from trainer.config.runtime import RuntimeConfig
+from trainer.config.setting import (
+    AT_LEAST_0,
+    AT_LEAST_1,
+    BELOW_1,
+    POSITIVE,
+    Affects,
+    Range,
+    setting,
+)
+from trainer.system.errors import UserError
+
+
+def _computation(description: str, default: Any, **details: Any) -> Any:
+    return setting(description, default, affects=Affects.COMPUTATION, **details)
+
+
+@dataclass(kw_only=True)
+class TrainConfig(RuntimeConfig):
+    model: ModelConfig = setting("The network.")
+    data: DataConfig = setting("The data set: root (the one at data.root), demo or imagenette.")
+    augment: AugmentConfig = setting("The crops and colour changes. The recipe chooses them.")
+    optimizer: OptimizerConfig = setting("The update rule. The recipe chooses it.")
+    schedule: ScheduleConfig = setting("The learning rate's course. The recipe chooses it.")
+    loss: LossConfig = setting("The loss on each head.")
+    recipe: RecipeConfig = setting(
+        "The defaults for the epochs, batch, optimizer and augmentation."
+    )
+    epochs: int = setting("The passes over the training set.", allowed=AT_LEAST_1)
+    batch_size: int = setting("The images in one update, over all devices.", allowed=AT_LEAST_1)
+    accumulate: int = setting(
+        "Gradient accumulation: the passes that one batch is cut into, to save memory.",
+        1,
+        allowed=AT_LEAST_1,
+    )
+    clip_norm: float | None = setting("The largest gradient norm.", None, allowed=POSITIVE)
+    average: float | None = setting("The decay of an EMA of the weights.", None, allowed=BELOW_1)
+    seed: int = setting("Seeds the weights, order, crops and dropout.", 0, allowed=AT_LEAST_0)
+    init: str | None = setting(
+        "Fine-tune from a run folder, a weights file or pretrained:NAME.", None, is_path=True
+    )
+    freeze: bool = setting("Train only the last layer of init.", False)
+    folds: int | None = setting(
+        "The number of folds for cross-validation.", None, allowed=Range("2 or more", 2)
+    )
+    fold: int | None = setting("The fold to leave out of training.", None, allowed=AT_LEAST_0)
+    output: str | None = setting(
+        "The run folder. By default it is a new one under runs/.",
+        None,
+        is_path=True,
+        affects=Affects.NOTHING,
+    )
+    save_minutes: float = setting(
+        "The time between checkpoints inside an epoch.",
+        5.0,
+        allowed=AT_LEAST_0,
+        affects=Affects.NOTHING,
+    )
+    devices: int | None = _computation(
+        "The processes on this host. By default there is one for each GPU, or 1 on a CPU.",
+        None,
+        allowed=AT_LEAST_1,
+    )
+    parallel: str = _computation(
+        "DDP, or AlexNet's towers on separate devices.", "ddp", choices=("ddp", "split")
+    )
+    sync_batchnorm: bool = setting("Share BatchNorm's statistics between GPUs.", False)
+    gradient_exchange: str = setting(
+        "The type in which DDP sends gradients.", "fp32", choices=("fp32", "bf16", "fp16")
+    )
+    compile: bool | None = _computation("Use torch.compile. Long runs on a GPU do.", None)
+    deterministic: bool = _computation("Make GPU runs repeat bit for bit, more slowly.", False)
+
+    def check(self) -> None:
+        if self.parallel == "split":
+            if self.model.name != "alexnet":
+                raise UserError(f"parallel=split is for model=alexnet, not {self.model.name}")
+            if self.model.towers != "two":
+                raise UserError(f"parallel=split needs model.towers=two, not {self.model.towers}")
+        if self.freeze and not self.init:
+            raise UserError(
+                "freeze=true would freeze random weights; add init=RUN or pretrained:NAME"
+            )
+        if self.optimizer.nesterov and not self.optimizer.momentum:
+            raise UserError("optimizer.nesterov=true needs optimizer.momentum above 0")
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise UserError(f"fold={self.fold} needs folds={self.fold + 1} or more")
+        wants_mean_image = self.augment.normalize == "mean_image" and not self.init
+        if wants_mean_image and (self.augment.crop != "square" or self.augment.start_scale < 1):
+            raise UserError(
+                "augment.normalize=mean_image needs augment.crop=square at a fixed size"
+            )
+
+
+CONFIG = TrainConfig

@@ -1,0 +1,72 @@
+"""The `data.*` settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.config.setting import (
+    AT_LEAST_0,
+    BELOW_1,
+    BETWEEN_0_AND_1,
+    IMAGE_SIDE,
+    Affects,
+    setting,
+)
+
+
+def _locating(description: str, **details: Any) -> Any:
+    """A resumed run compares the images themselves, and not the settings that find them."""
+    return setting(description, None, affects=Affects.NOTHING, **details)
+
+
+@dataclass(kw_only=True)
+class LoadingConfig:
+    crop: int | None = setting(
+        "The input size in pixels. By default it is the model's or the checkpoint's own.",
+        None,
+        allowed=IMAGE_SIDE,
+    )
+    workers: int | None = setting(
+        "The number of decoding processes. By default there is one for each core.",
+        None,
+        allowed=AT_LEAST_0,
+        affects=Affects.NOTHING,
+    )
+
+
+@dataclass(kw_only=True)
+class DataConfig(LoadingConfig):
+    name: str = setting(
+        "Which data set, as `data=` sets it.",
+        "root",
+        choices=("root", "demo", "imagenette"),
+        affects=Affects.NOTHING,
+    )
+    root: str | None = _locating("The data set's folder, in any supported layout.", is_path=True)
+    train: str | None = _locating(
+        "The training split's folder or label file, when it should not be looked for.", is_path=True
+    )
+    val: str | None = _locating("Likewise for the validation split.", is_path=True)
+    test: str | None = _locating("Likewise for the test split.", is_path=True)
+    image_column: str | None = _locating("The name or number of a table's image column.")
+    label_column: str | None = _locating("The name or number of a table's label column.")
+    names: str | None = _locating("A file of class names for integer labels.", is_path=True)
+    holdout: float = setting(
+        "The share of each class that is held out when there is no validation split.",
+        0.1,
+        allowed=BETWEEN_0_AND_1,
+    )
+    max_unreadable: float = setting(
+        "The share of unreadable files past which the command stops.",
+        0.05,
+        allowed=BELOW_1,
+        affects=Affects.NOTHING,
+    )
+    scan: bool = setting(
+        "Decode every file before training starts.", False, affects=Affects.NOTHING
+    )
+    decode: str = setting(
+        "Where training images are decoded. auto takes the GPU for a pack that suits it.",
+        "auto",
+        choices=("auto", "cpu", "gpu"),
+        affects=Affects.COMPUTATION,
+    )

@@ -1,0 +1,81 @@
+"""The `model.*` settings."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from trainer.config.setting import AT_LEAST_0, BELOW_1, IMAGE_SIDE, Affects, setting
+from trainer.system.errors import UserError
+
+
+@dataclass
+class ModelConfig:
+    name: str = setting("The network's name in the registry, which `model=` sets.")
+    size: int = setting("The network's own input size, in pixels.", 224, allowed=IMAGE_SIDE)
+    dropout: float = setting("The share of activations that dropout drops.", 0.0, allowed=BELOW_1)
+    conv: str = setting(
+        "How convolutions are computed on a CPU. The weights are the same for each.",
+        "auto",
+        choices=("auto", "direct", "fft"),
+        affects=Affects.COMPUTATION,
+    )
+    init: str = setting(
+        "The starting weights: he, or small (0.3 times that before a BatchNorm). AlexNet also has "
+        "authors and text, and GoogLeNet has caffe.",
+        "he",
+    )
+    activation: str = setting("The nonlinearity.", "relu", choices=("relu", "tanh", "sigmoid"))
+    norm: str = setting(
+        "BatchNorm, local response normalisation (AlexNet and GoogLeNet), or neither.",
+        "batch",
+        choices=("batch", "lrn", "none"),
+    )
+    lrn_alpha: float = setting("Multiplies the sum of squares in LRN.", 1e-4, allowed=AT_LEAST_0)
+    pool: str = setting("What takes the max pools' place.", "max", choices=("max", "average"))
+    pool_overlap: bool = setting("Pool over 3x3 windows; false pools over 2x2.", True)
+    towers: str = setting(
+        "AlexNet's two towers, one tower (half as wide), or full (no groups).",
+        "two",
+        choices=("two", "one", "full"),
+    )
+    bottleneck: bool = setting("False builds GoogLeNet's naive module, without 1x1 layers.", True)
+    factorize: bool = setting("False gives Inception-v3 a 7x7 for each 1x7 and 7x1 pair.", True)
+    arch: str | None = setting("The network's name in its library, such as resnet50.", None)
+    options: dict[str, Any] = setting("The keyword arguments of a registered model.", {})
+
+
+_SHARED = {"name", "size", "dropout", "conv", "init", "activation", "norm", "pool"}
+MODEL_SETTINGS = {
+    "alexnet": _SHARED | {"lrn_alpha", "pool_overlap", "towers"},
+    "googlenet": _SHARED | {"lrn_alpha", "pool_overlap", "bottleneck"},
+    "inceptionv2": _SHARED,
+    "inceptionv3": _SHARED | {"factorize"},
+    "torchvision": {"name", "size", "arch"},
+}
+PAPER_INITS = {"alexnet": ("authors", "text"), "googlenet": ("caffe",)}
+SMALLEST_CROP = {"alexnet": 64, "inceptionv3": 75}
+
+
+def smallest_crop(model: ModelConfig) -> int:
+    return SMALLEST_CROP.get(model.name, 32)
+
+
+def check_smallest_crop(model: ModelConfig, crop: int) -> None:
+    if crop < smallest_crop(model):
+        raise UserError(
+            f"data.crop={crop} is too small for {model.name}; use {smallest_crop(model)} or more"
+        )
+
+
+def check_model(model: ModelConfig, crop: int | None) -> None:
+    unset = asdict(ModelConfig(model.name))
+    for key, value in asdict(model).items():
+        if key not in MODEL_SETTINGS[model.name] and value != unset[key]:
+            raise UserError(f"model={model.name} has no setting model.{key}; remove it")
+    if model.name == "torchvision" and not model.arch:
+        raise UserError("model=torchvision needs a network, such as model.arch=resnet50")
+    if model.norm == "lrn" and "lrn_alpha" not in MODEL_SETTINGS[model.name]:
+        raise UserError(f"model={model.name} has no LRN layers; use model.norm=batch or none")
+    inits = ("he", "small", *PAPER_INITS.get(model.name, ()))
+    if model.init not in inits:
+        raise UserError(f"model.init={model.init} is not one of {', '.join(inits)}")
+    check_smallest_crop(model, crop or model.size)

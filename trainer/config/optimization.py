@@ -1,0 +1,113 @@
+"""The `optimizer.*`, `schedule.*`, `loss.*` and `recipe.*` settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.config.setting import (
+    AT_LEAST_0,
+    AT_LEAST_1,
+    BELOW_1,
+    POSITIVE,
+    UP_TO_1,
+    Affects,
+    setting,
+)
+
+
+def _for_optimizers(*names: str) -> dict[str, tuple[str, ...]]:
+    return {"optimizer.name": names}
+
+
+def _for_schedules(*names: str) -> dict[str, tuple[str, ...]]:
+    return {"schedule.name": names}
+
+
+@dataclass(kw_only=True)
+class OptimizerConfig:
+    name: str = setting("The update rule's name in the registry, which `optimizer=` sets.")
+    lr: float | None = setting(
+        "The peak learning rate. By default it is the recipe's, scaled to batch_size.",
+        None,
+        allowed=AT_LEAST_0,
+    )
+    momentum: float = setting("The momentum, which is AdamW's beta 1.", 0.9, allowed=BELOW_1)
+    weight_decay: float = setting("The weight decay.", 0.0, allowed=AT_LEAST_0)
+    decay_norms_and_biases: bool = setting("Decay norms and biases as well as kernels.", True)
+    nesterov: bool = setting(
+        "Use Nesterov's momentum.", False, used_when=_for_optimizers("sgd", "muon")
+    )
+    rate_in_momentum: bool = setting(
+        "The velocity keeps the learning rate that each gradient came in with, as in Caffe.",
+        False,
+        used_when=_for_optimizers("sgd", "muon"),
+    )
+    rho: float = setting(
+        "The decay of the mean squared gradient, which is AdamW's beta 2.",
+        0.9,
+        allowed=BELOW_1,
+        used_when=_for_optimizers("rmsprop", "adamw"),
+    )
+    eps: float = setting(
+        "Keeps the division by the root of that mean finite.",
+        1.0,
+        allowed=POSITIVE,
+        used_when=_for_optimizers("rmsprop", "adamw"),
+    )
+    options: dict[str, Any] = setting("The keyword arguments of a registered optimizer.", {})
+
+
+@dataclass(kw_only=True)
+class ScheduleConfig:
+    name: str = setting(
+        "The learning rate's shape, which `schedule=` sets.",
+        choices=("cosine", "linear", "step", "plateau"),
+    )
+    warmup_share: float = setting("The share of the run that warms up.", 0.0, allowed=BELOW_1)
+    warmup_steps: int = setting(
+        "Warm up for at least this many steps, up to a quarter of the run.", 0, allowed=AT_LEAST_0
+    )
+    factor: float = setting(
+        "Each cut multiplies the learning rate by this.",
+        1.0,
+        allowed=UP_TO_1,
+        used_when=_for_schedules("step", "plateau"),
+    )
+    every: int = setting(
+        "The epochs between cuts.", 1, allowed=AT_LEAST_1, used_when=_for_schedules("step")
+    )
+    patience: int = setting(
+        "The validations without a new best top-1 before a cut.",
+        1,
+        allowed=AT_LEAST_1,
+        used_when=_for_schedules("plateau"),
+    )
+    cuts: int = setting(
+        "The largest number of cuts.", 0, allowed=AT_LEAST_0, used_when=_for_schedules("plateau")
+    )
+
+
+@dataclass(kw_only=True)
+class LossConfig:
+    name: str = setting("The loss's name in the registry, which `loss=` sets.", "cross_entropy")
+    aux_weight: float = setting(
+        "The weight of each auxiliary head's loss. At 0 no such head is built.", allowed=AT_LEAST_0
+    )
+    label_smoothing: float = setting(
+        "The share of each target that is spread over all classes.",
+        allowed=BELOW_1,
+        used_when={"loss.name": ("cross_entropy",)},
+    )
+    options: dict[str, Any] = setting("The keyword arguments of a registered loss.", {})
+
+
+@dataclass(kw_only=True)
+class RecipeConfig:
+    # A resumed run compares the learning rate that these two give.
+    lr: float = setting(
+        "The recipe's peak learning rate, at its own batch.",
+        allowed=AT_LEAST_0,
+        affects=Affects.NOTHING,
+    )
+    batch_size: int = setting(
+        "The recipe's own batch.", allowed=AT_LEAST_1, affects=Affects.NOTHING
+    )

@@ -1,0 +1,55 @@
+"""Tables of named parts, which the package and users' plugins add to."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from trainer.system.errors import UserError
+
+Entry = TypeVar("Entry")
+# By kind: model, loss, augment and optimizer. Each appears once its module has been imported.
+REGISTRIES: dict[str, "Registry[Any]"] = {}
+
+
+class Registry(Generic[Entry]):
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.entries: dict[str, Entry] = {}
+        # The defaults of each entry's `KIND.options.*` settings.
+        self.options: dict[str, dict[str, Any]] = {}
+        self._built_in: set[str] = set()
+        REGISTRIES[kind] = self
+
+    def add_built_in(self, name: str, entry: Entry) -> None:
+        self.add(name, entry)
+        self._built_in.add(name)
+
+    def add(self, name: str, entry: Entry, options: dict[str, Any] | None = None) -> None:
+        """A user's name may be registered again, as it is when a notebook's cell runs twice."""
+        if name in self._built_in:
+            raise UserError(
+                f"the {self.kind} '{name}' is built in; register yours under another name"
+            )
+        self.entries[name] = entry
+        self.options[name] = options or {}
+
+    def __getitem__(self, name: str) -> Entry:
+        if name not in self.entries:
+            close = difflib.get_close_matches(name, self.entries, n=1)
+            guess = f"did you mean '{close[0]}'? Otherwise " if close else ""
+            raise UserError(
+                f"no {self.kind} called '{name}' is registered; {guess}"
+                "add plugins=FILE for the file that registers it"
+            )
+        return self.entries[name]
+
+
+def keyword_defaults(function: Callable[..., Any], skip: int) -> dict[str, Any]:
+    """The parameters after the first `skip` whose defaults can be written as settings."""
+    parameters = list(inspect.signature(function).parameters.values())[skip:]
+    return {
+        parameter.name: parameter.default
+        for parameter in parameters
+        if isinstance(parameter.default, bool | int | float | str | None)
+    }
