@@ -9,9 +9,10 @@ import time
 
 from trainer.config.help import help_text
 from trainer.config.schema import SCHEMAS
-from trainer.system.console import printable, say
+from trainer.system.console import printable, say, show
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
 from trainer.system.errors import Interrupted, UserError
+from trainer.system.processes import owning_process
 
 
 def split_command(words: list[str]) -> tuple[str, list[str]]:
@@ -32,8 +33,10 @@ def run(words: list[str]) -> None:
         return
     from trainer.config.compose import compose  # Hydra takes half a second, which help is spared
 
-    for config in compose(command, settings):
-        importlib.import_module(f"trainer.commands.{command}").run(config)
+    with owning_process():
+        for config in compose(command, settings):
+            if result := importlib.import_module(f"trainer.commands.{command}").run(config):
+                show(result.value, result.lines, config.json)
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """Results on stdout, messages and progress bars on stderr: from the first rank only."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -9,9 +8,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from trainer.system.environment import rank
+
 
 def is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return rank() == 0
 
 
 def printable(text: str) -> str:

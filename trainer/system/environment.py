@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 
 from trainer.system.errors import UserError
@@ -13,8 +14,53 @@ def launched_ranks() -> int | None:
     return int(os.environ["WORLD_SIZE"]) if {"RANK", "WORLD_SIZE"} <= set(os.environ) else None
 
 
+def rank() -> int:
+    return int(os.environ.get("RANK", "0"))
+
+
+def world_size() -> int:
+    return launched_ranks() or 1
+
+
 def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", "0"))
+
+
+def local_world_size() -> int:
+    """The job's ranks on this host."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def slurm_cores() -> int | None:
+    """The cores that SLURM gave each task, when the job asked for a number."""
+    cores = os.environ.get("SLURM_CPUS_PER_TASK")
+    return int(cores) if cores else None
+
+
+def requested_threads() -> int | None:
+    """The user's or the launcher's OMP_NUM_THREADS, which may be a list for nested levels."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return int(outermost) if outermost.isdecimal() else None
+
+
+def check_rendezvous() -> None:
+    if missing := {"MASTER_ADDR", "MASTER_PORT"} - set(os.environ):
+        raise UserError(f"RANK and WORLD_SIZE are set but {min(missing)} is not; use torchrun")
+
+
+def local_rank_variables(index: int, ranks: int, threads: int) -> dict[str, str]:
+    """The environment of one of `ranks` processes that talk to each other on this host only."""
+    loopback = socket.if_indextoname(1)
+    values = {
+        "RANK": index,
+        "LOCAL_RANK": index,
+        "WORLD_SIZE": ranks,
+        "LOCAL_WORLD_SIZE": ranks,
+        "OMP_NUM_THREADS": requested_threads() or threads,
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+    }
+    return {name: str(value) for name, value in values.items()}
 
 
 def is_lost_rank(error: RuntimeError) -> bool:

@@ -14,15 +14,18 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from trainer.system.environment import local_world_size, slurm_cores
 from trainer.system.errors import Interrupted, UserError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_OWNS_PROCESS = ContextVar("owns_process", default=False)
 
 
 class ChildDied(UserError):
@@ -73,6 +76,7 @@ class Child:
 
 
 def serve(descriptor: int) -> None:
+    _OWNS_PROCESS.set(True)
     connection = Connection(descriptor)
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -97,8 +101,29 @@ def serve(descriptor: int) -> None:
 
 
 @contextmanager
+def owning_process() -> Iterator[None]:
+    """The command line's permission to change what belongs to the whole process."""
+    token = _OWNS_PROCESS.set(True)
+    try:
+        yield
+    finally:
+        _OWNS_PROCESS.reset(token)
+
+
+def owns_process() -> bool:
+    """True under the command line and in our child processes, and false for a Python caller."""
+    return _OWNS_PROCESS.get()
+
+
+@contextmanager
 def on_stop_signal(handle: Callable[[int], object]) -> Iterator[None]:
-    """Call `handle(number)` instead of dying on SIGINT, SIGTERM or a scheduler's SIGUSR1."""
+    """Call `handle(number)` instead of dying on SIGINT, SIGTERM or a scheduler's SIGUSR1.
+
+    A Python caller keeps its own handlers, so there Ctrl-C raises KeyboardInterrupt as usual.
+    """
+    if not owns_process() or threading.current_thread() is not threading.main_thread():
+        yield
+        return
     before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOP_SIGNALS}
     mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
@@ -117,5 +142,5 @@ def usable_cores() -> int:
     with suppress(OSError, ValueError):  # no cgroup, or the quota is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, round(int(quota) / int(period)))
-    cores = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    cores = min(cores, slurm_cores() or cores)
+    return max(1, cores // local_world_size())
