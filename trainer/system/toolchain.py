@@ -1,0 +1,29 @@
+"""Whether Triton can build and run kernels here. Nothing in this module imports it."""
+
+import importlib.util
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+
+def interpreting() -> bool:
+    """Whether Triton runs kernels in its interpreter, which needs neither a GPU nor a compiler."""
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+
+
+def missing_toolchain() -> str | None:
+    """What Triton lacks on this machine, as a phrase for a message."""
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed"
+    if interpreting():
+        return None
+    compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        return f"Triton needs a C compiler, and {' or '.join(compilers)} is not on PATH"
+    # Debian's own scheme names a folder under /usr/local that has no headers.
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")
+    include = sysconfig.get_path("include", scheme)
+    if not Path(include, "Python.h").is_file():
+        return f"Triton needs Python.h, which is not in {include} (install python3-dev)"
+    return None
