@@ -6,15 +6,19 @@ The format comes from the bytes. EXIF orientation is applied, transparency is la
 
 import io
 import struct
+import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
-from trainer.data.codecs import jpeg
+from trainer.data.codecs import deep, heic, jpeg
+from trainer.data.codecs.damage import find_damage
 from trainer.data.codecs.jpeg import Box, Bytes, Pixels
+from trainer.system.processes import owns_process
 
 MAX_PIXELS = 256_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
@@ -22,8 +26,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000
 FULL_RANGE = 65535
 RAW_MAGIC = b"RAW8"
 _RAW_HEADER = struct.Struct("<4sII")
-
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+# Two threads inside catch_warnings can leave the process with each other's filters.
+_WARNINGS_LOCK = threading.RLock()
 
 
 class Unreadable(Exception):
@@ -48,59 +52,142 @@ class DecodedPhoto:
 
 
 class JpegPhoto:
+    """Any region decodes the whole file, so that damage is found wherever it lies."""
+
     def __init__(self, data: bytes, header: jpeg.Header) -> None:
         _check_size(header.height, header.width)
-        self.data, self.header, self.orientation = data, header, 1
+        self.data = data
+        self.header = header
+        self.orientation = 1
         if header.has_metadata:
-            with warnings.catch_warnings(action="ignore"), suppress(Exception):
-                self.orientation = _orientation(Image.open(io.BytesIO(data), formats=["JPEG"]))
-        self.height, self.width = header[1::-1] if self.orientation >= 5 else header[:2]
+            with suppress(Unreadable), _pillow_errors():
+                self.orientation = _orientation(_open_image(data))
+        is_turned = self.orientation >= 5
+        self.height = header.width if is_turned else header.height
+        self.width = header.height if is_turned else header.width
 
     def region(self, box: Box, enough: int | None = None) -> Pixels:
         spare = min(box.height, box.width) // enough if enough else 1
-        reduction = 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
-        rows = box.top + box.height if self.orientation <= 2 else self.header.height
+        reduction = next((factor for factor in (8, 4, 2) if spare >= factor), 1)
         try:
-            pixels = jpeg.decode_top(self.data, self.header, rows, reduction)
-        except ValueError:  # unusual subsampling, which Pillow reads; or damage, which it names
-            return box.cut(_decode_with_pillow(self.data))
+            pixels = jpeg.decode(self.data, self.header, reduction, strict=True)
+        except ValueError:
+            _check_for_damage(self.data)
+            try:
+                pixels = jpeg.decode(self.data, self.header, reduction, strict=False)
+            except ValueError:  # unusual subsampling, which Pillow reads
+                return box.cut(_decode_with_pillow(self.data))
         return box.cut(_upright(pixels, self.orientation), reduction)
 
 
 def open_photo(data: Bytes, white_level: int = FULL_RANGE) -> Photo:
-    # Only a pack's records, which have passed a checksum, arrive as memoryviews.
-    if data[:4] == jpeg.TILED_MAGIC and isinstance(data, memoryview):
-        return jpeg.TiledPhoto(data)
-    if data[:4] == RAW_MAGIC and isinstance(data, memoryview):
-        _, height, width = _RAW_HEADER.unpack_from(data)
-        pixels = np.frombuffer(data, np.uint8, offset=_RAW_HEADER.size)
-        return DecodedPhoto(pixels.reshape(height, width, 3))
+    if _is_pack_record(data):
+        return _open_pack_record(data)
     data = bytes(data)
-    header = jpeg.read_header(data)
-    return (
-        JpegPhoto(data, header) if header else DecodedPhoto(_decode_with_pillow(data, white_level))
-    )
+    if header := jpeg.read_header(data):
+        return JpegPhoto(data, header)
+    return DecodedPhoto(_decode_with_pillow(data, white_level))
+
+
+def photo_from(image: Image.Image | np.ndarray, white_level: int = FULL_RANGE) -> Photo:
+    """A caller's Pillow image or uint8 array, by the rules for files. Neither is changed."""
+    with _pillow_errors():
+        if isinstance(image, np.ndarray):
+            image = _array_as_image(image)
+        _check_size(image.height, image.width)
+        return DecodedPhoto(_upright(_to_rgb(image, white_level), _orientation(image)))
 
 
 def whole(photo: Photo, enough: int | None = None) -> Pixels:
     return photo.region(Box(0, 0, photo.height, photo.width), enough)
 
 
+def stored_sides(data: Bytes) -> tuple[int, int]:
+    """Height and width from the header alone, before any EXIF orientation."""
+    if _is_pack_record(data):
+        photo = _open_pack_record(data)
+        return photo.height, photo.width
+    with _pillow_errors():
+        image = _open_image(bytes(data))
+    return image.height, image.width
+
+
+def deep_samples(data: bytes) -> np.ndarray | None:
+    """The unscaled grey or colour samples of an image with more than 8 bits; otherwise None."""
+    with _pillow_errors():
+        image = _open_image(data)
+        if deep.is_deep_colour(image, data):
+            return deep.colour_samples(data)[..., :3]
+        if not deep.is_deep_grey(image):
+            return None
+        samples = np.asarray(image)
+        if "transparency" in image.info:
+            return np.where(samples == image.info["transparency"], 0, samples)
+        return samples
+
+
 def encode_raw(pixels: Pixels) -> bytes:
     return _RAW_HEADER.pack(RAW_MAGIC, *pixels.shape[:2]) + pixels.tobytes()
 
 
-def _decode_with_pillow(data: bytes, white_level: int = FULL_RANGE) -> Pixels:
+def _is_pack_record(data: Bytes) -> bool:
+    # Only a pack's records, which have passed a checksum, arrive as memoryviews.
+    return isinstance(data, memoryview) and data[:4] in (jpeg.TILED_MAGIC, RAW_MAGIC)
+
+
+def _open_pack_record(record: Bytes) -> Photo:
+    if record[:4] == jpeg.TILED_MAGIC:
+        return jpeg.TiledPhoto(record)
+    _, height, width = _RAW_HEADER.unpack_from(record)
+    pixels = np.frombuffer(record, np.uint8, offset=_RAW_HEADER.size)
+    return DecodedPhoto(pixels.reshape(height, width, 3))
+
+
+@contextmanager
+def _pillow_errors() -> Iterator[None]:
+    """Pillow's decoders warn of damaged tags, and raise many types on damaged files."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # about damaged tags
-            image = Image.open(io.BytesIO(data), formats=FORMATS)
-            _check_size(image.height, image.width)
-            image.load()
-            return _upright(_to_rgb(image, white_level), _orientation(image))
-    except UnidentifiedImageError:
-        raise Unreadable("not an image in a supported format" if data else "empty file") from None
-    except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise Unreadable(str(error) or type(error).__name__) from None
+        with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        raise Unreadable(reason or type(error).__name__) from None
+
+
+def _open_image(data: bytes) -> Image.Image:
+    """Image.open, under our pixel limit in place of Pillow's, which belongs to the process."""
+    if owns_process():  # the readers of TIFF, WebP and GIF consult it themselves
+        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    image = heic.open_heic(data) if heic.is_heic(data) else _identify(data)
+    _check_size(image.height, image.width)
+    return image
+
+
+def _identify(data: bytes) -> Image.Image:
+    Image.preinit()
+    for name in FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        reader, accepts = Image.OPEN[name]
+        # A string in place of True says that this Pillow was built without the format.
+        verdict = accepts and accepts(data[:16])
+        if verdict and not isinstance(verdict, str):
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return reader(io.BytesIO(data), "")
+    raise Unreadable("not an image in a supported format" if data else "empty file")
+
+
+def _decode_with_pillow(data: bytes, white_level: int = FULL_RANGE) -> Pixels:
+    with _pillow_errors():
+        image = _open_image(data)
+        if image.format in ("JPEG", "MPO"):
+            _check_for_damage(data)
+        if white_level != FULL_RANGE and deep.is_deep_colour(image, data):
+            # Like Pillow, OpenCV turns a TIFF upright as it reads.
+            orientation = 1 if image.format == "TIFF" else _orientation(image)
+            image = deep.colour_to_8_bits(deep.colour_samples(data), white_level)
+            return _upright(_to_rgb(image, white_level), orientation)
+        return _upright(_to_rgb(image, white_level), _orientation(image))
 
 
 def _check_size(height: int, width: int) -> None:
@@ -108,14 +195,27 @@ def _check_size(height: int, width: int) -> None:
         raise Unreadable(f"{width}x{height} is outside the limit of {MAX_PIXELS:,} pixels")
 
 
+def _check_for_damage(data: bytes) -> None:
+    if report := find_damage(data):
+        raise Unreadable(f"damaged JPEG ({report})")
+
+
+def _array_as_image(array: np.ndarray) -> Image.Image:
+    is_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
+    if array.dtype != np.uint8 or not is_image:
+        raise Unreadable(
+            "an array must be uint8 and shaped [height, width] or [height, width, 1, 3 or 4], "
+            f"not {array.dtype} {list(array.shape)}"
+        )
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
 def _to_rgb(image: Image.Image, white_level: int) -> Pixels:
+    image.load()
     if image.mode == "F":
         raise Unreadable("floating-point samples have no known scale")
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow's convert() would clip
-        samples = np.asarray(image)
-        grey = np.rint(samples.clip(0, white_level) / (white_level / 255)).astype(np.uint8)
-        grey[samples == image.info.get("transparency", -1)] = 255
-        image = Image.fromarray(grey)
+    if deep.is_deep_grey(image):
+        image = deep.grey_to_8_bits(image, white_level)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))

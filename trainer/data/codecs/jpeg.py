@@ -1,8 +1,7 @@
-"""Decoding only as much of a JPEG as a crop needs. The pixels equal a whole decode's.
+"""JPEG headers, decoding, and the tiled JPEGs of packs.
 
-Any JPEG can stop at the crop's last row, by lowering the height in its header. A pack's JPEGs go
-further: each 16x16 tile ends in a restart marker, so the tiles under a crop can be spliced into a
-smaller JPEG.
+In a pack's JPEGs each 16x16 tile ends in a restart marker, so the tiles under a crop can be spliced
+into a smaller JPEG. Its pixels equal a whole decode's.
 """
 
 import struct
@@ -21,8 +20,11 @@ TILE = 16
 # magic, height, width, offset of the JPEG's size fields, length of its header
 _TILED_HEADER = struct.Struct("<4sHHHH")
 _SIZE = struct.Struct(">HH")
-_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}
-_SCAN, _APP1, _RESTART, _END = 0xDA, 0xE1, 0xD0, 0xD9
+FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}
+SCAN = 0xDA
+END_OF_IMAGE = b"\xff\xd9"
+_APP1 = 0xE1
+_RESTART = 0xD0
 
 
 class Box(NamedTuple):
@@ -49,34 +51,32 @@ class Header(NamedTuple):
 
 def read_header(data: bytes) -> Header | None:
     """None unless this is a whole 8-bit JPEG in grey or three colours."""
-    at, size_at, has_metadata = 2, 0, False
     if not data.startswith(b"\xff\xd8"):
         return None
+    at = 2
+    size_at = 0
+    has_metadata = False
     while at + 10 <= len(data) and data[at] == 0xFF:
         marker = data[at + 1]
-        if marker in _FRAME_MARKERS and data[at + 4] == 8 and data[at + 9] in (1, 3):
+        if marker in FRAME_MARKERS and data[at + 4] == 8 and data[at + 9] in (1, 3):
             size_at = at + 5
         has_metadata |= marker == _APP1
         at += 2 + (data[at + 2] << 8 | data[at + 3])
-        if marker == _SCAN:
-            if size_at and data.rfind(b"\xff\xd9", at) >= 0:
+        if marker == SCAN:
+            if size_at and data.rfind(END_OF_IMAGE, at) >= 0:
                 height, width = _SIZE.unpack_from(data, size_at)
                 return Header(height, width, size_at, at, has_metadata)
             break
     return None
 
 
-def decode_top(data: bytes, header: Header, rows: int, reduction: int) -> Pixels:
-    """At least the first `rows` rows, at 1/`reduction` of the stored resolution."""
-    # Colour is interpolated from the row below, so that one is decoded too.
-    height = min(header.height, -(-(rows + 2 * reduction) // TILE) * TILE)
-    shortened = bytearray(data)
-    _SIZE.pack_into(shortened, header.size_at, height, header.width)
+def decode(data: bytes, header: Header, reduction: int, strict: bool) -> Pixels:
+    """At 1/`reduction` of the stored resolution. If `strict`, any warning is a ValueError."""
     return simplejpeg.decode_jpeg(
-        shortened,
-        min_height=-(-height // reduction) if reduction > 1 else 0,
+        data,
+        min_height=-(-header.height // reduction) if reduction > 1 else 0,
         min_width=-(-header.width // reduction) if reduction > 1 else 0,
-        strict=False,  # the rows left over are a warning
+        strict=strict,
     )
 
 
@@ -123,7 +123,7 @@ class TiledPhoto:
         markers = lengths.reshape(rows, columns)[top:bottom, left:right].cumsum(dtype=np.int64)
         scan = np.frombuffer(spliced, np.uint8, offset=self.header_length - 1)
         scan[markers] = np.arange(len(markers)) & 7 | _RESTART
-        spliced[-1] = _END
+        spliced[-2:] = END_OF_IMAGE
         inside = Box(box.top - top * TILE, box.left - left * TILE, box.height, box.width)
         return inside.cut(simplejpeg.decode_jpeg(spliced))
 
