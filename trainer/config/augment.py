@@ -9,8 +9,9 @@ from trainer.config.setting import AT_LEAST_0, BELOW_1, UP_TO_1, setting
 @dataclass(kw_only=True)
 class AugmentConfig:
     crop: str = setting(
-        "resized is a crop of random area and aspect; square is a window of the central square.",
-        choices=("resized", "square"),
+        "resized is a crop of random area and aspect; square is a window of the central square; "
+        "whole squashes the whole image to the square, in training and in scoring.",
+        choices=("resized", "square", "whole"),
     )
     min_area: float = setting(
         "The smallest share of the image that a crop covers.",

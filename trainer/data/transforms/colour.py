@@ -31,19 +31,20 @@ def _mean_views(mean_image: Tensor, views: Views) -> Tensor:
 class ViewInput:
     def __init__(self, preprocessing: Preprocessing, crops: int, device: torch.device) -> None:
         self.views = preprocessing.views(crops)
+        self.count = self.views.count
         self.mean = torch.tensor(preprocessing.mean, device=device)
         self.std = torch.tensor(preprocessing.std, device=device)
         image = preprocessing.mean_image
         self.mean_views = None if image is None else _mean_views(image, self.views).to(device)
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        """[images, views, H, W, 3] -> [images * crops, 3, H, W]."""
+        """[images, views, H, W, 3] -> [images * count, 3, H, W]."""
         values = pixels.float()
         if self.mean_views is not None:
             values -= self.mean_views
-        if self.views.crops > 1:
+        if self.views.adds_mirrors:
             values = torch.cat([values, values.flip(3)], dim=1)
-        if self.views.crops == 10:
+        if self.views.windows == 5:
             # Mirrored first, as in torchvision: with an odd margin the two centres differ.
             windows = self.views.five_windows(values.shape[2])
             values = torch.stack([values[:, :, rows, columns] for rows, columns in windows], dim=2)

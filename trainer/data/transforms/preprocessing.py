@@ -1,5 +1,6 @@
 """What a network's weights expect of an image. Stored in each checkpoint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -29,7 +30,16 @@ class Preprocessing:
     std: list[float]
     interpolation: str = "bilinear"
     mean_image: Tensor | None = None  # [side, side, 3], of the central square
-    white_level: int = FULL_RANGE
+    white_level: int = FULL_RANGE  # the 16-bit sample that becomes 255
+    whole: bool = False  # squash the whole image to `crop`, in place of resizing and cutting
+    mirrors: bool = True  # whether a mirrored image is of the same class
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], flip: str = "random") -> Self:
+        """Version 0.1.0 did not save `mirrors`, so there the run's `augment.flip` decides."""
+        known = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
+        known.setdefault("mirrors", flip != "none")
+        return cls(**known)
 
     @classmethod
     def standard(cls, crop: int, normalize: str, interpolation: str = "bilinear") -> Self:
@@ -42,7 +52,15 @@ class Preprocessing:
         return replace(self, crop=crop, resize=round(crop * self.resize / self.crop))
 
     def views(self, crops: int) -> Views:
-        return Views(self.crop, self.resize, crops, self.interpolation, self.white_level)
+        return Views(
+            self.crop,
+            self.resize,
+            crops,
+            self.interpolation,
+            self.white_level,
+            self.whole,
+            self.mirrors,
+        )
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

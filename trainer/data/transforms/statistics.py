@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.index import Index
 from trainer.data.loading.loader import Loader, sequential_batches
 from trainer.data.transforms.views import Views
@@ -21,13 +22,15 @@ class Statistics(NamedTuple):
     colour_axes: Tensor
 
 
-def measure(index: Index, side: int, loader: Loader) -> Statistics:
+def measure(index: Index, side: int, loader: Loader, white_level: int = FULL_RANGE) -> Statistics:
     """Of each photo's central square at `side` pixels, as in section 2 of the AlexNet paper."""
     total = torch.zeros(side, side, 3, dtype=torch.float64)
-    products, count = torch.zeros(3, 3, dtype=torch.float64), 0
+    products = torch.zeros(3, 3, dtype=torch.float64)
+    count = 0
+    views = Views(side, side, white_level=white_level)
     rows = index.spaced(MAX_IMAGES)
     with progress("colour statistics", len(rows)) as bar:
-        for batch in loader.batches(index, sequential_batches(rows, Views(side, side), 64)):
+        for batch in loader.batches(index, sequential_batches(rows, views, 64)):
             for image in torch.from_numpy(batch.pixels[:, 0]):  # an unreadable one is all zeros
                 colours = image.double().view(-1, 3)
                 total += colours.view_as(total)
