@@ -1,10 +1,12 @@
 """The `model.*` settings."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from trainer.config.setting import AT_LEAST_0, BELOW_1, IMAGE_SIDE, Affects, setting
 from trainer.system.errors import UserError
+from trainer.system.registry import REGISTRIES
 
 
 @dataclass
@@ -40,7 +42,25 @@ class ModelConfig:
     bottleneck: bool = setting("False builds GoogLeNet's naive module, without 1x1 layers.", True)
     factorize: bool = setting("False gives Inception-v3 a 7x7 for each 1x7 and 7x1 pair.", True)
     arch: str | None = setting("The network's name in its library, such as resnet50.", None)
-    options: dict[str, Any] = setting("The keyword arguments of a registered model.", {})
+    options: dict[str, Any] = setting(
+        "The keyword arguments of a registered model, or of timm's.", {}
+    )
+    mean: list[float] | None = setting(
+        "The red, green and blue means that the weights expect, from 0 to 1 as in torchvision.",
+        None,
+    )
+    std: list[float] | None = setting("The standard deviations that go with model.mean.", None)
+
+
+def completed_model(model: ModelConfig, crop: int | None, given: Collection[str]) -> ModelConfig:
+    """The settings as the model's registry entry checks them, at the size that it is built for."""
+    if model.mean is not None and (
+        len(model.mean) != 3 or not all(0 <= x <= 1 for x in model.mean)
+    ):
+        raise UserError("model.mean needs three values from 0 to 1, such as [0.485,0.456,0.406]")
+    if model.std is not None and (len(model.std) != 3 or not all(0 < x <= 1 for x in model.std)):
+        raise UserError("model.std needs three values above 0 and up to 1, such as [0.5,0.5,0.5]")
+    return REGISTRIES["model"][model.name].completed(model, crop, "model.size" in given)
 
 
 _SHARED = {"name", "size", "dropout", "conv", "init", "activation", "norm", "pool"}
@@ -67,9 +87,11 @@ def check_smallest_crop(model: ModelConfig, crop: int) -> None:
 
 
 def check_model(model: ModelConfig, crop: int | None) -> None:
+    if model.name not in MODEL_SETTINGS:
+        return
     unset = asdict(ModelConfig(model.name))
     for key, value in asdict(model).items():
-        if key not in MODEL_SETTINGS[model.name] and value != unset[key]:
+        if key not in {"mean", "std", *MODEL_SETTINGS[model.name]} and value != unset[key]:
             raise UserError(f"model={model.name} has no setting model.{key}; remove it")
     if model.name == "torchvision" and not model.arch:
         raise UserError("model=torchvision needs a network, such as model.arch=resnet50")

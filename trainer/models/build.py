@@ -1,66 +1,132 @@
 """Settings -> a network."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import fields
+from typing import Any, cast
 
 import torch
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from torch import Tensor, nn
 
-from trainer.config.model import ModelConfig, check_smallest_crop
-from trainer.models.adapters.torchvision_models import torchvision_model
-from trainer.models.alexnet import alexnet
-from trainer.models.googlenet import googlenet
-from trainer.models.inceptionv2 import inceptionv2
-from trainer.models.inceptionv3 import inceptionv3
+from trainer.config import CONF
+from trainer.config.checks import check
+from trainer.config.model import ModelConfig
+from trainer.models.network import layer_by_layer
+from trainer.models.output import as_output
+from trainer.models.randomness import own_random_state, skip_init
+from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
 
-BUILDERS: dict[str, Callable[[ModelConfig, int, bool], nn.Module]] = {
-    "alexnet": lambda config, classes, _: alexnet(config, classes),
-    "googlenet": googlenet,
-    "inceptionv2": lambda config, classes, _: inceptionv2(config, classes),
-    "inceptionv3": inceptionv3,
-    "torchvision": lambda config, *rest: torchvision_model(str(config.arch), *rest),
-}
 AUX_PREFIXES = ("aux1.", "aux2.", "AuxLogits.")
 
 
 def build_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
-    return BUILDERS[config.name](config, classes, with_aux)
+    """The network with starting weights, which are drawn from torch's global generator."""
+    return MODELS[config.name].build(config, classes, with_aux)
+
+
+def create_model(
+    name: str, classes: int = 1000, *, aux_heads: bool = False, **settings: Any
+) -> nn.Module:
+    """A new network as a plain module, in which every layer runs by itself.
+
+    `settings` are the `model.*` settings, or the keyword arguments of a registered model or of
+    timm's. With `aux_heads`, GoogLeNet and Inception-v3 also return those logits in training.
+    """
+    if classes < 1:
+        raise UserError(f"classes={classes} must be 1 or more")
+    return layer_by_layer(build_model(model_config(name, **settings), classes, aux_heads))
+
+
+def model_config(name: str, **settings: Any) -> ModelConfig:
+    """What `model=NAME` gives under the standard recipe, with `settings` on top."""
+    entry = MODELS[name]
+    own = {member.name for member in fields(ModelConfig)}
+    options = dict(MODELS.options[name])
+    for key in list(settings):
+        if key in options or ("options" in entry.settings and key not in own):
+            options[key] = settings.pop(key)
+        elif key not in own:
+            raise UserError(f"model={name} has no setting '{key}'")
+    options |= settings.pop("options", {})
+    path = CONF / "model" / f"{name}.yaml"
+    defaults = OmegaConf.load(path) if path.is_file() else {}
+    try:
+        merged = OmegaConf.merge(OmegaConf.structured(ModelConfig(name)), defaults, settings)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    config = cast(ModelConfig, OmegaConf.to_object(merged))
+    config.options = options
+    check(config)
+    return entry.completed(config, crop=None, size_is_given="size" in settings)
+
+
+def _unfilled(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
+    """A network whose parameters may hold anything."""
+    with own_random_state(), skip_init() if MODELS[config.name].can_skip_init else nullcontext():
+        return build_model(config, classes, with_aux)
 
 
 def meta_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
-    """The network with shapes but no values, which is quick to make."""
-    if (config.arch or "").startswith("regnet"):  # it computes its widths with tensors
-        return build_model(config, classes, with_aux).to("meta")
-    with torch.device("meta"), skip_init():
-        return build_model(config, classes, with_aux)
+    """The network for its shapes alone. It is on the meta device if it is known to run there."""
+    if not MODELS[config.name].runs_on_meta:
+        return _unfilled(config, classes, with_aux)
+    with torch.device("meta"):
+        return _unfilled(config, classes, with_aux).to("meta")
 
 
 def restored(config: ModelConfig, classes: int, tensors: Mapping[str, Tensor]) -> nn.Module:
     """The network for inference, with checked weights and no auxiliary heads."""
-    with skip_init():
-        model = build_model(config, classes, with_aux=False)
-    model.load_state_dict(without_aux(tensors))
+    model = _unfilled(config, classes, with_aux=False)
+    load_tensors(model, inference_tensors(config, tensors))
     return model.eval().requires_grad_(False)
 
 
+def load_tensors(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Loads `tensors`, and leaves the others as they are.
+
+    They go into the model's own state dict, whose `_metadata` some layers insist on.
+    """
+    state = model.state_dict()
+    state.update(tensors)
+    model.load_state_dict(state)
+
+
+def inference_tensors(config: ModelConfig, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Without those of the auxiliary heads."""
+    aux_heads = MODELS[config.name].aux_heads
+    return {name: value for name, value in tensors.items() if name.split(".")[0] not in aux_heads}
+
+
+def trial(config: ModelConfig, model: nn.Module, crop: int) -> Any:
+    """What a `meta_model` returns for two blank images."""
+    device = "meta" if MODELS[config.name].runs_on_meta else "cpu"
+    with own_random_state(), torch.no_grad():
+        return model(torch.zeros(2, 3, crop, crop, device=device))
+
+
 def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
-    check_smallest_crop(config, crop)
-    if config.name == "torchvision":  # only a trial can tell
-        try:
-            meta_model(config, 2, with_aux)(torch.empty(2, 3, crop, crop, device="meta"))
-        except (RuntimeError, AssertionError, ValueError) as error:
-            reason = str(error).splitlines()[0]
-            raise UserError(f"{config.arch} cannot take data.crop={crop}: {reason}") from None
-
-
-class skip_init(torch.overrides.TorchFunctionMode):
-    """Skips drawing weights that will not be used, which takes most of a build's time."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
-        kwargs = kwargs or {}
-        if getattr(func, "__module__", "") == "torch.nn.init" or func is Tensor.normal_:
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs)
+    entry, name = MODELS[config.name], config.arch or config.name
+    entry.check_smallest_crop(config, crop)
+    if entry.takes_any_crop:
+        return
+    model = meta_model(config, 3, with_aux)
+    try:
+        result = trial(config, model, crop)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        sizes = [size for size in (config.size, entry.own_size(config)) if size != crop]
+        advice = f"; use data.crop={sizes[0]}" if sizes else ""
+        raise UserError(f"{name} cannot take data.crop={crop}: {reason}{advice}") from None
+    logits = as_output(result).logits if isinstance(result, Tensor | tuple | list) else result
+    if not isinstance(logits, Tensor) or logits.shape != (2, 3):
+        found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise UserError(
+            f"{name} must return logits of shape [images, classes]; "
+            f"for 2 images and 3 classes it returned {found}"
+        )
 
 
 def last_layer(model: nn.Module) -> str:
