@@ -52,7 +52,7 @@ def model_config(name: str, **settings: Any) -> ModelConfig:
             raise UserError(f"model={name} has no setting '{key}'")
     options |= settings.pop("options", {})
     path = CONF / "model" / f"{name}.yaml"
-    defaults = OmegaConf.load(path) if path.is_file() else {}
+    defaults = OmegaConf.load(path) if path.is_file() else OmegaConf.create()
     try:
         merged = OmegaConf.merge(OmegaConf.structured(ModelConfig(name)), defaults, settings)
     except OmegaConfBaseException as error:
