@@ -1,4 +1,7 @@
-"""Stratified subsets: the held-out share, and folds for cross-validation."""
+"""Stratified subsets: the held-out share, and folds for cross-validation.
+
+Both are chosen among the distinct images, and each copy goes where its original does.
+"""
 
 import os
 
@@ -6,27 +9,62 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from trainer.data.index import Index
+from trainer.data.contents import UNKNOWN, Contents, Mask
+from trainer.data.index import Index, Rows
+from trainer.system.errors import UserError
 
 
-def _shuffled_by_class(index: Index, seed: int) -> NDArray[np.intp]:
-    """Rows grouped by class, in an order that depends on nothing but their names and the seed."""
-    keys = [xxhash.xxh3_64_intdigest(os.fsencode(name), seed) for name in index.names()]
-    return np.lexsort((np.array(keys, np.uint64), index.labels))
+def held_out(index: Index, share: float, contents: Contents | None = None) -> Mask:
+    """`share` of each class: one image at least, but never the last one.
 
-
-def held_out(index: Index, share: float) -> NDArray[np.bool_]:
-    """`share` of each class: one image at least, but never the last one."""
-    order, sizes = _shuffled_by_class(index, 0), np.bincount(index.labels)
+    Without `contents`, copies are not looked for.
+    """
+    originals = _originals(index, contents)
+    order = _shuffled_by_class(index, originals, seed=0)
+    sizes = np.bincount(index.labels[order])
     wanted = np.minimum(np.maximum(1, np.rint(sizes * share)), sizes - 1)
-    place_in_class = np.arange(len(index)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    chosen = np.empty(len(index), bool)
+    place_in_class = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    chosen = np.zeros(len(index), bool)
     chosen[order] = place_in_class < np.repeat(wanted, sizes)
-    return chosen
+    # A class whose images are all copies of other classes' must keep one to train on, too.
+    totals = np.bincount(index.labels)
+    taken = np.bincount(index.labels[chosen[originals]], minlength=len(totals))
+    for label in np.flatnonzero((taken == totals) & (totals > 0)):
+        chosen[originals[np.argmax(index.labels == label)]] = False
+    return chosen[originals]
 
 
-def folds(index: Index, count: int, seed: int) -> NDArray[np.int64]:
+def folds(
+    index: Index, count: int, seed: int, contents: Contents | None = None
+) -> NDArray[np.int64]:
     """Each image's fold. Dealing them out in turn keeps folds and classes within one of even."""
-    fold = np.empty(len(index), np.int64)
-    fold[_shuffled_by_class(index, seed + 1)] = np.arange(len(index)) % count
-    return fold
+    originals = _originals(index, contents)
+    order = _shuffled_by_class(index, originals, seed + 1)
+    if count > len(order):
+        distinct = "distinct " if len(order) < len(index) else ""
+        raise UserError(f"folds={count} is more than the {len(order)} {distinct}training images")
+    fold = np.zeros(len(index), np.int64)
+    fold[order] = np.arange(len(order)) % count
+    return fold[originals]
+
+
+def _originals(index: Index, contents: Contents | None) -> Rows:
+    """For each row, the one that stands for it and all its copies.
+
+    That is the one with the shortest name, so that adding `x (1).jpg` moves no other image.
+    """
+    rows = np.arange(len(index))
+    if contents is None:
+        return rows
+    order = np.argsort(index.table["name_size"], kind="stable")
+    _, firsts, groups = np.unique(contents[order], return_index=True, return_inverse=True)
+    originals = np.empty_like(rows)
+    originals[order] = order[firsts][groups]
+    return np.where(contents == UNKNOWN, rows, originals)
+
+
+def _shuffled_by_class(index: Index, originals: Rows, seed: int) -> Rows:
+    """The originals grouped by class, in an order that depends only on their names and the seed."""
+    rows = np.flatnonzero(originals == np.arange(len(index)))
+    keys = [xxhash.xxh3_64_intdigest(os.fsencode(name), seed) for name in index.names(rows)]
+    return rows[np.lexsort((np.array(keys, np.uint64), index.labels[rows]))]

@@ -1,28 +1,35 @@
 """Networks ready to run, and the one path from photos to their outputs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from trainer.config.model import ModelConfig
+from trainer.data.codecs.decode import Unreadable, photo_from
 from trainer.data.index import Index, Rows
 from trainer.data.loading.loader import BatchRequest
-from trainer.data.loading.source import BatchSource
+from trainer.data.loading.source import BatchSource, DeviceBatch
 from trainer.data.loading.unreadable import failed_rows
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.data.transforms.views import Views
 from trainer.models.build import check_crop, restored
 from trainer.models.output import as_output
 from trainer.ops.products import fast_products
+from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.hardware import Runtime, place
 from trainer.weights.bundle import Weights
 from trainer.weights.sources import read_weights
+
+InMemory = Image.Image | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +74,19 @@ class Results(NamedTuple):
 
 @dataclass(frozen=True)
 class Inference:
-    """Averages the softmax over each photo's views and over the members."""
+    """Averages the softmax over each photo's views, and then over the members."""
 
     members: Sequence[Classifier]
     runtime: Runtime
     crops: int = 1
     batch_size: int | None = None
+    # The labels that may be predicted. The other classes' logits are left out of the softmax.
+    only_classes: Sequence[int] | None = None
+
+    @cached_property
+    def inputs(self) -> list[ViewInput]:
+        device = self.runtime.device
+        return [ViewInput(member.preprocessing, self.crops, device) for member in self.members]
 
     @property
     def views_per_pass(self) -> int:
@@ -82,28 +96,80 @@ class Inference:
         return self.batch_size or max(1, views * 224**2 // crop**2)
 
     def batches(self, images: int) -> list[Rows]:
-        size = max(1, self.views_per_pass // self.crops)
+        views = max(to_input.count for to_input in self.inputs)
+        size = max(1, self.views_per_pass // views)
         return [np.arange(start, min(start + size, images)) for start in range(0, images, size)]
 
-    @torch.no_grad()
     def run(self, index: Index, batches: Sequence[Rows], source: BatchSource) -> Iterator[Results]:
-        device = self.runtime.device
-        inputs = [ViewInput(member.preprocessing, self.crops, device) for member in self.members]
-        requests = (BatchRequest(rows, each.views) for rows in batches for each in inputs)
-        loaded = source.batches(index, requests)
+        requests = (
+            BatchRequest(rows, to_input.views) for rows in batches for to_input in self.inputs
+        )
+        return self._results(batches, source.batches(index, requests))
+
+    def run_in_memory(self, images: Sequence[InMemory]) -> Iterator[Results]:
+        batches = self.batches(len(images))
+        loaded = (
+            DeviceBatch(
+                BatchRequest(rows, to_input.views),
+                cut_views([images[row] for row in rows], to_input.views).to(self.runtime.device),
+                failures={},
+            )
+            for rows in batches
+            for to_input in self.inputs
+        )
+        return self._results(batches, loaded)
+
+    @torch.no_grad()
+    def _results(self, batches: Sequence[Rows], loaded: Iterator[DeviceBatch]) -> Iterator[Results]:
+        """`loaded` gives each batch once for every member."""
         for rows in batches:
-            outputs, failures = [], dict[int, str]()
-            for member, to_input in zip(self.members, inputs, strict=True):
+            outputs = []
+            failures: dict[int, str] = {}
+            for member, to_input in zip(self.members, self.inputs, strict=True):
                 batch = next(loaded)
                 failures |= failed_rows(batch)
-                images = to_input(batch.pixels)
-                with self.runtime.autocast(), fast_products(device):
-                    logits = [
-                        as_output(member.model(part)).logits
-                        for part in images.split(self.views_per_pass)
-                    ]
-                outputs.append(
-                    torch.cat(logits).float().log_softmax(1).view(len(rows), self.crops, -1)
-                )
-            stacked = torch.cat(outputs, 1)
-            yield Results(rows, stacked.logsumexp(1) - math.log(stacked.shape[1]), failures)
+                logits = self._logits(member.model, to_input(batch.pixels))
+                by_view = logits.log_softmax(1).view(len(rows), to_input.count, -1)
+                outputs.append(_log_mean(by_view))
+            yield Results(rows, _log_mean(torch.stack(outputs, 1)), failures)
+
+    def _logits(self, model: nn.Module, images: Tensor) -> Tensor:
+        with self.runtime.autocast(), fast_products(self.runtime.device):
+            parts = [as_output(model(part)).logits for part in images.split(self.views_per_pass)]
+        logits = torch.cat(parts).float()
+        if self.only_classes is None:
+            return logits
+        allowed = list(self.only_classes)
+        restricted = torch.full_like(logits, -math.inf)
+        restricted[:, allowed] = logits[:, allowed]
+        return restricted
+
+
+def _log_mean(log_probabilities: Tensor) -> Tensor:
+    """The logarithm of the mean probability along the second axis."""
+    return log_probabilities.logsumexp(1) - math.log(log_probabilities.shape[1])
+
+
+def cut_views(images: Sequence[InMemory], views: Views) -> Tensor:
+    """The pixels that the loader would give for the same images as files."""
+    pixels = np.empty((len(images), *views.shape), np.uint8)
+    for image, out in zip(images, pixels, strict=True):
+        try:
+            views(photo_from(image, views.white_level), (), out)
+        except Unreadable as error:
+            raise UserError(f"cannot use the image: {error}") from None
+    return torch.from_numpy(pixels)
+
+
+def announce_views(members: Iterable[Preprocessing], crops: int) -> None:
+    """Say so when a network gets fewer views than `crops` names."""
+    lines = []
+    for preprocessing in members:
+        count = preprocessing.views(crops).count
+        if count != crops:
+            trained = "on whole images" if preprocessing.whole else "without flips, so no mirrors"
+            lines.append(
+                f"crops={crops}: {count} of the views apply to a network trained {trained}"
+            )
+    for line in dict.fromkeys(lines):
+        say(line)
