@@ -15,6 +15,7 @@ from trainer.models.costs import layer_costs
 from trainer.models.googlenet import Inception
 from trainer.models.layers import AveragePool, GridPool
 from trainer.models.network import layer_by_layer
+from trainer.models.output import as_output
 from trainer.system.hardware import place
 
 CPU = torch.device("cpu")
@@ -36,7 +37,8 @@ def with_trained_statistics(model):
 
 
 def outputs_and_gradients(model, x):
-    heads = [each for part in model(x) for each in (part if isinstance(part, tuple) else [part])]
+    output = as_output(model(x))
+    heads = [output.logits, *output.aux]
     sum(each.sin().sum() for each in heads).backward()
     return (
         heads,
@@ -79,6 +81,15 @@ def test_the_cost_counter_on_worked_examples():
     assert cost(nn.Conv2d(256, 256, 7, padding=3)) / cost(*pair) == 3.5
 
 
+def test_the_cost_counter_counts_attention_on_a_cpu():
+    class Attention(nn.Linear):
+        def forward(self, x):
+            return F.scaled_dot_product_attention(x, x, x)
+
+    heads, tokens, width = 2, 10, 8
+    assert layer_costs(Attention(1, 1), (heads, tokens, width))[1] == 2 * heads * tokens**2 * width
+
+
 def test_alexnet_is_two_towers_as_in_figure_2():
     model = model_of("model=alexnet").double().eval()
     weights = model.state_dict()
@@ -109,7 +120,7 @@ def test_alexnet_is_two_towers_as_in_figure_2():
     for name in ("fc6.0", "fc7.0"):
         towers = layer(name, both(towers), F.linear)
     expected = F.linear(both(towers)[0], weights["fc8.weight"], weights["fc8.bias"])
-    torch.testing.assert_close(model(x).logits, expected, rtol=1e-9, atol=1e-9)
+    torch.testing.assert_close(model(x), expected, rtol=1e-9, atol=1e-9)
 
 
 def test_the_inception_module_is_figure_2b():
@@ -146,7 +157,7 @@ def test_inceptionv3_equals_torchvisions():
     with torch.no_grad():
         logits, (aux,) = place(ours, CPU)(x)
         torch.testing.assert_close((logits, aux), tuple(theirs(x)), rtol=1e-7, atol=1e-7)
-        torch.testing.assert_close(ours.eval()(x[:1]).logits, theirs.eval()(x[:1]))
+        torch.testing.assert_close(ours.eval()(x[:1]), theirs.eval()(x[:1]))
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -175,9 +186,9 @@ def test_rewrites_change_no_output_gradient_or_statistic(words, training):
 def test_any_crop_trains_every_head_and_inference_runs_one(name, smallest, heads):
     model = meta_model(settings(f"model={name}").model, 7, with_aux=True)
     for crop in (smallest, 97, 224, 331):
-        output = model(torch.empty(2, 3, crop, crop, device="meta"))
+        output = as_output(model(torch.empty(2, 3, crop, crop, device="meta")))
         assert [each.shape for each in (output.logits, *output.aux)] == [(2, 7)] * (1 + heads)
-    assert model.eval()(torch.empty(2, 3, 96, 96, device="meta")).aux == ()
+    assert model.eval()(torch.empty(2, 3, 96, 96, device="meta")).shape == (2, 7)
 
 
 @pytest.mark.parametrize("name", ["alexnet", "googlenet", "inceptionv3"])
@@ -188,7 +199,7 @@ def test_compiles_as_one_graph(name):
     compiled = torch.compile(
         model, fullgraph=True, backend="aot_eager" if name == "alexnet" else "eager"
     )
-    torch.testing.assert_close(compiled(x).logits, model(x).logits, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)
 
 
 @given(st.integers(1, 20))

@@ -103,7 +103,19 @@ def test_lrn_equals_the_papers_formula(groups, channels, side, k):
         )
 
 
-def test_lrn_survives_squares_beyond_fp16():
+def test_plain_and_compiled_lrn_equal_the_papers_formula():
+    torch.compiler.reset()
+    compiled = torch.compile(lrn.local_response_norm, fullgraph=True, backend="aot_eager")
+    for normalize in (lrn.plain_response_norm, compiled):
+        assert_twins(
+            lambda x, normalize=normalize: normalize(x, 2, 1e-4, 2),
+            lambda x: paper_lrn(x, 2, 1e-4, 2),
+            100 * torch.randn(2, 16, 3, 3).double(),
+        )
+
+
+@pytest.mark.parametrize("normalize", [lrn.local_response_norm, lrn.plain_response_norm])
+def test_lrn_survives_squares_beyond_fp16(normalize):
     x = torch.full((1, 8, 2, 2), 1000.0)
-    got = lrn.local_response_norm(x.half(), 1, 1e-4, 2).float()
+    got = normalize(x.half(), 1, 1e-4, 2).float()
     torch.testing.assert_close(got, F.local_response_norm(x, 5, 5e-4, 0.75, 2), rtol=2e-3, atol=0)

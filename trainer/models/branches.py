@@ -13,7 +13,7 @@ Branch = dict[str, "nn.Module | dict[str, nn.Module]"]
 class Branches(nn.Module):
     def __init__(self, *branches: Branch) -> None:
         super().__init__()
-        self.rewrite = True
+        self.rewrite = False
         self.paths: list[list[str]] = []
         self.forks: list[list[str]] = []
         for branch in branches:

@@ -8,6 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from trainer.models.layers import ConvBlock, GridPool, ResponseNorm
 
+_CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
 
 class Layer(TypedDict):
     name: str
@@ -18,18 +20,20 @@ class Layer(TypedDict):
 
 
 def count_parameters(model: nn.Module) -> int:
-    return sum(each.numel() for each in model.parameters())
+    return sum(parameter.numel() for parameter in model.parameters())
 
 
 def layer_costs(model: nn.Module, shape: tuple[int, ...]) -> tuple[list[Layer], int]:
-    """For one input of `shape` to a model on the meta device: its layers, and all multiply-adds."""
-    counter, layers = FlopCounterMode(display=False), list[Layer]()
+    """A model's layers, and all its multiply-adds, for one input of `shape`."""
+    counter = FlopCounterMode(display=False, custom_mapping={_CPU_ATTENTION: _attention_flops})
+    layers: list[Layer] = []
     names = dict(_leaves(model, ""))
     before: list[int] = []
     uncounted: list[int] = []
 
     def leave(module: nn.Module, inputs: Any, output: Any) -> None:
-        output = output if isinstance(output, Tensor) else output[0]
+        while isinstance(output, tuple | list) and output:
+            output = output[0]
         cost = (counter.get_total_flops() - before.pop()) // 2
         if isinstance(module, ResponseNorm | GridPool):  # sums, which we write as matrix products
             uncounted.append(cost)
@@ -38,7 +42,7 @@ def layer_costs(model: nn.Module, shape: tuple[int, ...]) -> tuple[list[Layer], 
             Layer(
                 name=names[module],
                 type=_describe(module),
-                shape=list(output.shape[1:]),
+                shape=list(output.shape[1:]) if isinstance(output, Tensor) else [],
                 parameters=count_parameters(module),
                 multiply_adds=cost,
             )
@@ -47,9 +51,17 @@ def layer_costs(model: nn.Module, shape: tuple[int, ...]) -> tuple[list[Layer], 
     for module in names:
         module.register_forward_pre_hook(lambda *_: before.append(counter.get_total_flops()))
         module.register_forward_hook(leave)
+    image = torch.zeros(1, *shape, device=next(model.parameters()).device)
     with counter:
-        model.eval()(torch.empty(1, *shape, device="meta"))
+        model.eval()(image)
     return layers, counter.get_total_flops() // 2 - sum(uncounted)
+
+
+def _attention_flops(
+    query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any
+) -> int:
+    """PyTorch's counter knows the attention kernels of GPUs only."""
+    return 2 * query[:-1].numel() * key[-2] * (query[-1] + value[-1])
 
 
 def _leaves(module: nn.Module, name: str) -> list[tuple[nn.Module, str]]:

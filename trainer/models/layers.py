@@ -8,10 +8,16 @@ from torch import Tensor, nn
 
 from trainer.config.model import ModelConfig
 from trainer.ops.convolution import Pair, conv2d
-from trainer.ops.lrn import local_response_norm
+from trainer.ops.lrn import local_response_norm, plain_response_norm
+from trainer.ops.pooling import Window, zero_padded_average
+
+# These branch on sizes, so torch.fx records each as one call.
+torch.fx.wrap("plain_response_norm")
+torch.fx.wrap("_average_pool")
+torch.fx.wrap("_grid_pool")
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": lambda: nn.ReLU(inplace=True),
+    "relu": nn.ReLU,
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
 }
@@ -33,7 +39,8 @@ class ConvBlock(nn.Module):
         super().__init__()
         height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
         self.stride, self.padding = stride, (height // 2, width // 2) if pad else (0, 0)
-        self.method, self.rewrite = config.conv, True
+        self.method = config.conv
+        self.rewrite = False
         normed = config.norm == "batch"
         self.conv = nn.Conv2d(
             inputs, outputs, (height, width), stride, self.padding, groups=groups, bias=not normed
@@ -61,7 +68,9 @@ class ConvBlock(nn.Module):
         if self.bn is not None and self.bn.training:
             y = self.bn(y)
         # The activations never decrease, so pooling first gives the same from a quarter the values.
-        return self.activation(y if max_pool is None else max_pool(y))
+        if max_pool is not None:
+            y = max_pool(y)
+        return y.relu_() if isinstance(self.activation, nn.ReLU) else self.activation(y)
 
     def forward(self, x: Tensor, max_pool: nn.Module | None = None) -> Tensor:
         if not self.rewrite:
@@ -85,11 +94,12 @@ class AveragePool(Pool):
     """Padding counts as zeros, as in torchvision's Inception-v3."""
 
     def forward(self, x: Tensor) -> Tensor:
-        # avg_pool2d's own padding and ceil_mode have given wrong gradients on CUDA
-        # (pytorch#188344, #198119), so the input is padded here instead.
-        bottom, right = ((self.kernel - size) % self.stride * self.ceil for size in x.shape[2:])
-        edges = (self.padding, self.padding + right, self.padding, self.padding + bottom)
-        return F.avg_pool2d(F.pad(x, edges) if any(edges) else x, self.kernel, self.stride)
+        return _average_pool(x, self.kernel, self.stride, self.padding, self.ceil)
+
+
+def _average_pool(x: Tensor, kernel: int, stride: int, padding: int, ceil: bool) -> Tensor:
+    window = Window(kernel, stride, padding, ceil)
+    return zero_padded_average(x, window, window)
 
 
 POOLS: dict[str, type[Pool]] = {"max": MaxPool, "average": AveragePool}
@@ -106,16 +116,25 @@ class GridPool(nn.Module):
         self.grid, self.kernel, self.stride = grid, kernel, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        size = x.shape[2]
-        if size == self.grid:
-            return x if self.kernel == 1 else F.avg_pool2d(x, self.kernel, self.stride)
-        # Positions in units of 1 / (size * grid) of the whole, so that overlaps are exact.
-        starts = torch.arange(0, self.grid - self.kernel + 1, self.stride, device=x.device) * size
-        cells = torch.arange(size, device=x.device) * self.grid
-        ends = torch.minimum(starts[:, None] + self.kernel * size, cells + self.grid)
-        overlap = (ends - torch.maximum(starts[:, None], cells)).clamp(min=0)
-        shares = overlap.to(x.dtype) / (self.kernel * size)
-        return torch.einsum("ih,nchw,jw->ncij", shares, x, shares)
+        return _grid_pool(x, self.grid, self.kernel, self.stride)
+
+
+def _grid_pool(x: Tensor, grid: int, kernel: int, stride: int) -> Tensor:
+    height, width = x.shape[2:]
+    if height == grid and width == grid:
+        return x if kernel == 1 else F.avg_pool2d(x, kernel, stride)
+
+    def shares(size: int) -> Tensor:
+        # Positions are in units of 1 / (size * grid) of the whole, so that overlaps are exact.
+        starts = torch.arange(0, grid - kernel + 1, stride, device=x.device)[:, None] * size
+        cells = torch.arange(size, device=x.device) * grid
+        ends = torch.minimum(starts + kernel * size, cells + grid)
+        overlap = (ends - torch.maximum(starts, cells)).clamp(min=0)
+        return overlap.to(x.dtype) / (kernel * size)
+
+    down = shares(height)
+    across = down if width == height else shares(width)
+    return torch.einsum("ih,nchw,jw->ncij", down, x, across)
 
 
 class GlobalAverage(nn.Module):
@@ -127,9 +146,11 @@ class ResponseNorm(nn.Module):
     def __init__(self, alpha: float, k: float, groups: int = 1) -> None:
         super().__init__()
         self.alpha, self.k, self.groups = alpha, k, groups
+        self.rewrite = False
 
     def forward(self, x: Tensor) -> Tensor:
-        return local_response_norm(x, self.groups, self.alpha, self.k)
+        normalize = local_response_norm if self.rewrite else plain_response_norm
+        return normalize(x, self.groups, self.alpha, self.k)
 
 
 def dense(config: ModelConfig, inputs: int, outputs: int, dropout: float) -> nn.Module:

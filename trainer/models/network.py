@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from trainer.models.layers import ConvBlock, MaxPool
+from trainer.models.branches import Branches
+from trainer.models.layers import ConvBlock, MaxPool, ResponseNorm
 from trainer.models.output import Output
 
 
@@ -34,8 +35,9 @@ class Network(nn.Module):
         for part in (present[self.order[-1]], *(each.head for each in aux.values())):
             last = [layer for layer in part.modules() if isinstance(layer, nn.Linear)][-1]
             nn.init.normal_(last.weight, std=0.1 / last.in_features**0.5)
+        _set_rewrites(self, True)
 
-    def forward(self, x: Tensor) -> Output:
+    def forward(self, x: Tensor) -> Tensor | Output:
         layers, aux, pooled = [getattr(self, name) for name in self.order], [], False
         for name, layer, following in zip(self.order, layers, [*layers[1:], None], strict=True):
             if pooled:
@@ -46,12 +48,16 @@ class Network(nn.Module):
                 x = layer(x)
             if self.training and name in self.aux_after:
                 aux.append(getattr(self, self.aux_after[name])(x))
-        return Output(x, tuple(aux))
+        return Output(x, tuple(aux)) if aux else x
 
 
 def layer_by_layer(model: nn.Module) -> nn.Module:
     """Turn the rewrites off, so that each layer runs by itself as in the paper."""
-    for module in model.modules():
-        if hasattr(module, "rewrite"):
-            module.__dict__["rewrite"] = False
+    _set_rewrites(model, False)
     return model
+
+
+def _set_rewrites(model: nn.Module, on: bool) -> None:
+    for module in model.modules():
+        if isinstance(module, ConvBlock | Branches | ResponseNorm):
+            module.rewrite = on
