@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.config.setting import AT_LEAST_0, BELOW_1, UP_TO_1, setting
+from trainer.config.setting import AT_LEAST_0, BELOW_1, UP_TO_1, Range, setting
 
 
 @dataclass(kw_only=True)
@@ -19,8 +19,10 @@ class AugmentConfig:
         used_when={"augment.crop": ("resized",)},
     )
     flip: str = setting(
-        "Horizontal flips. With alternate, each image is flipped in every other epoch.",
-        choices=("random", "alternate", "none"),
+        "Horizontal flips. With alternate, each image is flipped in every other epoch. any adds "
+        "vertical flips and quarter turns, for images that have no up. After none, scoring adds "
+        "no mirrors.",
+        choices=("random", "alternate", "none", "any"),
     )
     interpolation: str = setting(
         "How crops are resized. random applies in training only.",
@@ -36,5 +38,22 @@ class AugmentConfig:
     normalize: str = setting(
         "ImageNet's mean and deviation; -1 to 1; or 0-255 less the means or a mean image.",
         choices=("imagenet", "symmetric", "mean", "mean_image"),
+    )
+    policy: str = setting(
+        "none, trivial (TrivialAugment), or the name of a registered augmentation.", "none"
+    )
+    mixup: float = setting(
+        "The alpha of mixup's Beta distribution, such as 0.2. 0 turns it off.",
+        0.0,
+        allowed=AT_LEAST_0,
+    )
+    cutmix: float = setting(
+        "The alpha of CutMix's Beta distribution, such as 1. Beside mixup, each gets half the "
+        "images. 0 turns it off.",
+        0.0,
+        allowed=AT_LEAST_0,
+    )
+    erase: float = setting(
+        "The probability that a random box of an image is erased.", 0.0, allowed=Range.between(0, 1)
     )
     options: dict[str, Any] = setting("The keyword arguments of a registered augmentation.", {})

@@ -1,18 +1,35 @@
 """Training crops on the device -> augmented images and their targets."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from trainer.config.augment import AugmentConfig
+from trainer.data.transforms import regions
 from trainer.data.transforms.colour import TrainingInput
+from trainer.data.transforms.policies import chosen_policy
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.raw_images import RawImages
 from trainer.data.transforms.targets import Targets
 
 
+class _Stream(NamedTuple):
+    value_count: int
+    draw: Callable[[np.random.Generator, int], np.ndarray]
+
+
 class Augmenter:
+    """The policy, colour changes, quarter turns, erasing and mixing, in that order.
+
+    A call runs the same operations on the same shapes whatever the values are, and neither reads
+    from the device nor copies to it, so it can be captured in a CUDA graph.
+    """
+
     def __init__(
         self,
         preprocessing: Preprocessing,
@@ -20,18 +37,55 @@ class Augmenter:
         colour_axes: Tensor | None,
         device: torch.device,
     ) -> None:
+        self.policy = chosen_policy(augment)
         self.colours = TrainingInput(preprocessing, augment, colour_axes, device)
-        self.value_count = 0
-        self.mixes = False
+        self.streams: dict[str, _Stream] = {}
+        if self.policy:
+            self.streams["policy"] = _Stream(self.policy.value_count, self.policy.draw)
+        if augment.flip == "any":
+            self.streams["turn"] = _Stream(1, regions.draw_turns)
+        if augment.erase:
+            self.streams["erase"] = _Stream(4, partial(regions.draw_erasing, augment.erase))
+        if augment.mixup:
+            self.streams["mixup"] = _Stream(1, partial(regions.draw_mixup, augment.mixup))
+        if augment.cutmix:
+            self.streams["cutmix"] = _Stream(3, partial(regions.draw_cutmix, augment.cutmix))
+        self.value_count = sum(stream.value_count for stream in self.streams.values())
+        self.mixes = bool(augment.mixup or augment.cutmix)
 
     def random_values(
         self, seed: int, step: int, batch_size: int, rank: int = 0, ranks: int = 1
     ) -> NDArray[np.float32]:
         """One rank's rows of the values that a step's whole batch gets."""
-        values = np.empty((batch_size, self.value_count), np.float32)
+
+        def generator(name: str) -> np.random.Generator:
+            # The sampler's streams start with 0, 1 or 2, and these with a letter.
+            return np.random.default_rng([*name.encode(), step, seed])
+
+        drawn = {
+            name: stream.draw(generator(name), batch_size) for name, stream in self.streams.items()
+        }
+        if "mixup" in drawn and "cutmix" in drawn:
+            takes_mixup = generator("mixup or cutmix").random(batch_size) < 0.5
+            drawn["mixup"][~takes_mixup] = 0
+            drawn["cutmix"][takes_mixup] = 0
+        values = np.hstack([np.empty((batch_size, 0)), *drawn.values()], dtype=np.float32)
         return values[batch_size * rank // ranks : batch_size * (rank + 1) // ranks]
 
     def __call__(
         self, pixels: Tensor, labels: Tensor, draws: Tensor, values: Tensor
     ) -> tuple[RawImages, Targets]:
-        return self.colours(pixels, draws), Targets(labels)
+        """`draws` are the sampler's, and `values` are from `random_values`. No input is changed."""
+        counts = [stream.value_count for stream in self.streams.values()]
+        own = dict(zip(self.streams, values.split(counts, dim=1), strict=True)) if counts else {}
+        if self.policy:
+            pixels = self.policy.apply(pixels, own["policy"])
+        pixels, mean, std = self.colours(pixels, draws)
+        if "turn" in own:
+            pixels = regions.turn(pixels, own["turn"])
+        if "erase" in own:
+            pixels = regions.erase(pixels, own["erase"], mean)
+        targets = Targets(labels)
+        if self.mixes:
+            pixels, targets = regions.mix(pixels, labels, own.get("mixup"), own.get("cutmix"))
+        return RawImages(pixels, mean, std), targets

@@ -13,6 +13,7 @@ from trainer.data.loading.loader import Loader
 from trainer.data.storage import read
 from trainer.data.transforms import statistics
 from trainer.data.transforms.crops import square_side
+from trainer.data.transforms.policies import chosen_policy
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.console import say
@@ -34,6 +35,7 @@ def fit_preprocessing(
 
     `inherited` is what the weights of `init=` expect. Their normalisation and resizing are kept.
     """
+    chosen_policy(augment)  # a misspelt name stops the run before any image is read
     if inherited is None:
         preprocessing = Preprocessing.standard(crop, augment.normalize, augment.interpolation)
     else:
