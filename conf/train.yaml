@@ -1,5 +1,6 @@
 defaults:
   - shared/hydra
+  - loss: cross_entropy
   - shared/training
   - model: googlenet
   - data: root

@@ -12,8 +12,8 @@ import trainer as package
 from tests.runs import settings
 from trainer import cli
 from trainer.config import CONF
-from trainer.config.compose import compose, setting_names
-from trainer.config.schema import SCHEMAS
+from trainer.config.compose import compose
+from trainer.config.schema import FIELDS, SCHEMAS
 from trainer.system.errors import UserError
 
 
@@ -38,7 +38,7 @@ def command_line(*words):
         ("data.root=", "data.root is empty"),
         ("model=alexnet", "data.root is not set"),
         ("data.root=nowhere", "does not exist"),
-        ("data.root=.", "no training images"),
+        ("data.root=.", "no images"),
         ("model=inceptionv3 data.crop=32", "75 or more"),
         ("+model.towers=one", "no setting model.towers"),
         ("parallel=split", "for model=alexnet"),
@@ -105,9 +105,9 @@ def test_help_has_an_example_and_every_key(command, capsys):
     cli.run([command, "--help"])
     text = capsys.readouterr().out
     assert "\n  trainer " in text
-    keys = {name for name in setting_names(SCHEMAS[command]) if "." not in name}
+    keys = {name for name in FIELDS[command] if "." not in name}
     if command in ("kfold", "bench", "summary"):
-        keys -= set(setting_names(SCHEMAS["train"]))
+        keys -= set(FIELDS["train"])
     assert [key for key in keys if key not in text] == []
 
 
@@ -130,6 +130,8 @@ LAYERS = [
     "analysis",
     "training",
     "commands",
+    "sweep",
+    "api",
     "cli",
 ]
 
@@ -148,8 +150,9 @@ def test_modules_import_only_from_layers_below():
                 first, second, *_ = *dotted.split("."), ""
                 if first in ("hydra", "omegaconf") and layer != "config":
                     wrong.append((path, first))
-                if first == "trainer" and (
-                    LAYERS.index(second) > LAYERS.index(layer) or second == "commands"
-                ):
+                if first != "trainer":
+                    continue
+                is_command = dotted.startswith(tuple(f"trainer.commands.{c}" for c in SCHEMAS))
+                if LAYERS.index(second) > LAYERS.index(layer) or is_command:
                     wrong.append((path, second))
     assert wrong == []

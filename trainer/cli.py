@@ -1,45 +1,68 @@
-"""argv -> a command and its typed settings; users' mistakes -> one line. Imports no torch."""
+"""The command line: words -> printed results, and a mistake -> one line. Imports no torch."""
 
 import difflib
-import importlib
 import os
 import signal
 import sys
 import time
 
-from trainer.config.help import help_text
 from trainer.config.schema import SCHEMAS
-from trainer.system.console import printable, say, show
+from trainer.system.console import printable, say_last, show, survive_closed_stderr
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
 from trainer.system.errors import Interrupted, UserError
 from trainer.system.processes import owning_process
+from trainer.system.signals import end_on_second_interrupt, stop_when_orphaned
 
 
 def split_command(words: list[str]) -> tuple[str, list[str]]:
     if not words or "=" in words[0] or words[0].startswith(("-", "~")):
         return "train", words
-    if words[0] not in SCHEMAS:
-        close = difflib.get_close_matches(words[0], SCHEMAS, n=1)
-        advice = f"did you mean '{close[0]}'?" if close else f"use one of {', '.join(SCHEMAS)}"
-        raise UserError(f"'{words[0]}' is not a command; {advice}")
-    return words[0], words[1:]
+    first = words[0]
+    if first in SCHEMAS:
+        return first, words[1:]
+    if first.endswith((".yaml", ".yml")):
+        advice = f"a file of settings is given as config={first}"
+    elif close := difflib.get_close_matches(first, SCHEMAS, n=1):
+        advice = f"did you mean '{close[0]}'?"
+    else:
+        advice = f"use one of {', '.join(SCHEMAS)}"
+    raise UserError(f"'{first}' is not a command; {advice}")
 
 
 def run(words: list[str]) -> None:
-    adopt_slurm()
     command, settings = split_command(words)
     if {"-h", "--help"} & set(settings):
-        print(help_text(command))
-        return
-    from trainer.config.compose import compose  # Hydra takes half a second, which help is spared
+        from trainer.config.help import help_text
 
+        print(help_text(command), flush=True)
+        return
+    adopt_slurm()
     with owning_process():
-        for config in compose(command, settings):
-            if result := importlib.import_module(f"trainer.commands.{command}").run(config):
-                show(result.value, result.lines, config.json)
+        _run(command, settings)
+
+
+def _run(command: str, words: list[str]) -> None:
+    # Hydra takes half a second to import, which --help is spared.
+    from trainer.config.arguments import parse_arguments
+    from trainer.config.compose import compose_jobs, settings_text
+    from trainer.config.plan import plan
+    from trainer.sweep import run_jobs
+
+    arguments = parse_arguments(words)
+    planned = plan(command, arguments, {})
+    if arguments.prints_settings:
+        texts = [settings_text(job, arguments.package) for job in planned.jobs]
+        print("---\n".join(texts), end="", flush=True)
+        return
+    for config, result in run_jobs(command, compose_jobs(planned.jobs), planned.n_jobs):
+        if result:
+            show(result.value, result.lines, config.json)
 
 
 def main() -> None:
+    survive_closed_stderr()
+    end_on_second_interrupt()
+    stop_when_orphaned()
     try:
         run(sys.argv[1:])
     except BrokenPipeError:  # as in `trainer predict ... | head`
@@ -55,7 +78,7 @@ def main() -> None:
             raise
         sys.exit("error: lost contact with another rank, whose own output has the cause")
     except Interrupted as stop:
-        say(stop.message)
+        say_last(stop.message)
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

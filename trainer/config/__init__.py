@@ -1,4 +1,4 @@
-"""Typed settings. Values and their meanings are in conf/; `checks` says which are allowed."""
+"""Typed settings. Each is declared with its meaning in a dataclass, and its default is in conf/."""
 
 from pathlib import Path
 

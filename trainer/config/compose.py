@@ -1,75 +1,193 @@
-"""Run Hydra on a command line and return checked, typed settings: one for each job of a sweep."""
+"""A job's layers of settings over the defaults in conf/ -> its checked, typed settings."""
 
-import argparse
 import difflib
 import os
 import re
-import sys
-import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-import hydra
 import yaml
-from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import (
+    ConfigKeyError,
+    GrammarParseError,
+    InterpolationResolutionError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
-from trainer.config import CONF
+from trainer.config.arguments import parse_arguments
 from trainer.config.checks import check
-from trainer.config.overrides import quote_paths
-from trainer.config.schema import SCHEMAS
-from trainer.config.setting import Given, declared
+from trainer.config.groups import (
+    GROUPS,
+    Defaults,
+    defaults,
+    option_values,
+    private_hydra,
+    registered_options,
+)
+from trainer.config.overrides import Layer, Removed, as_layer, literal, sweep, unescaped
+from trainer.config.plan import plan
+from trainer.config.schema import FIELDS, SCHEMAS
+from trainer.config.setting import Given, Job, flatten, nested
+from trainer.config.unused import refuse_unused
 from trainer.system.errors import UserError
+from trainer.system.plugins import import_plugins
 
-_MULTIRUN = {"-m", "--multirun"}
+__all__ = ["compose", "compose_jobs", "option_values", "recomposed", "settings_text"]
 
 
-def compose(command: str, words: list[str]) -> list[Any]:
-    """Empty when Hydra answered by itself, as it does for --cfg."""
-    multirun = bool(_MULTIRUN & set(words))
-    # argparse refuses a flag in the middle of the overrides.
-    words = sorted(words, key=lambda word: word not in _MULTIRUN)
-    configs: list[Any] = []
-    composed: list[tuple[DictConfig, Given]] = []
-    collect = hydra.main(str(CONF), command, version_base="1.3")(
-        lambda config: composed.append((_resolved(config), _given()))
-    )
-    try:
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            patch.object(sys, "argv", ["trainer", *quote_paths(words, multirun)]),
-            patch.dict(os.environ, HYDRA_FULL_ERROR="1", TRAINER_SWEEP_FOLDER=scratch),
-            # Python 3.14's argparse rejects the lazy help string of Hydra 1.3.
-            patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
-        ):
-            collect()
-        for each, given in composed:
-            # A fresh schema refuses the unknown keys that `+key=value` lets through.
-            typed = OmegaConf.merge(OmegaConf.structured(SCHEMAS[command]), each)
-            configs.append(OmegaConf.to_object(typed))
-            configs[-1].given = given
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise UserError(_explain(error, command)) from error
+def compose(
+    command: str, words: Sequence[str], keywords: Mapping[str, Any] | None = None
+) -> list[Any]:
+    """One config for each job. `keywords` are Python values, nested or dotted, taken literally."""
+    return compose_jobs(plan(command, parse_arguments(words), keywords or {}).jobs)
+
+
+def compose_jobs(jobs: Sequence[Job]) -> list[Any]:
+    now = time.localtime()
+    composed = [_compose(job, now) for job in jobs]
+    configs = [config for config, _ in composed]
     for config in configs:
         check(config)
+    refuse_unused(composed)
     _separate_outputs(configs)
     return configs
 
 
-def _resolved(config: DictConfig) -> DictConfig:
-    OmegaConf.resolve(config)  # while ${hydra:...} still refers to this job
-    return config
+def recomposed(config: Any, *overrides: str | Mapping[str, Any]) -> Any:
+    """The same command with other defaults, as words or dicts. What the user gave still wins."""
+    job = config.given.job
+    implied = job.implied
+    for override in overrides:
+        if isinstance(override, str):
+            layer = sweep(job.command, [override], False, job.folders)[0]
+        else:
+            layer = as_layer(job.command, literal(override))
+        implied = _overlaid(implied, layer)
+    [result] = compose_jobs([replace(job, implied=implied)])
+    if hasattr(config, "output"):
+        result.output = config.output  # a sweep may have numbered it
+    return result
 
 
-def _given() -> Given:
-    job = HydraConfig.get()
-    keys = (word.partition("=")[0].lstrip("+~") for word in job.overrides.task)
-    groups = {"model", "data", "recipe", "optimizer", "schedule", "augment", "loss"}
-    choices = {group: option for group, option in job.runtime.choices.items() if group in groups}
-    return Given(tuple(keys), choices)
+def settings_text(job: Job, package: str | None) -> str:
+    """What --cfg job prints. A setting that still needs a value is shown as ???."""
+    with _explaining(job.command):
+        settings: Any = _typed(job, time.localtime())[0]
+        if package and (settings := OmegaConf.select(settings, package)) is None:
+            raise UserError(f"--package {package} is not a group of the {job.command} command")
+        return OmegaConf.to_yaml(settings) if OmegaConf.is_config(settings) else f"{settings}\n"
+
+
+def _compose(job: Job, now: time.struct_time) -> tuple[Any, dict[str, Any]]:
+    """The config, and the defaults that the user's settings replaced."""
+    with _explaining(job.command):
+        typed, given, default_values = _typed(job, now)
+        config: Any = OmegaConf.to_object(typed)
+    config.given = given
+    return config, default_values
+
+
+def _typed(job: Job, now: time.struct_time) -> tuple[DictConfig, Given, dict[str, Any]]:
+    if job.repeats_run and "recipe" in job.typed:
+        raise UserError(
+            "a run's config.yaml holds every value that a recipe sets, so recipe= would change "
+            "nothing; start from a file with only the settings to keep"
+        )
+    asked = _overlaid(job.from_file, job.typed, replaces_group=job.repeats_run)
+    settings = _overlaid(job.implied, asked)
+    plugins = settings.get("plugins")
+    if isinstance(plugins, list) and "plugins" in FIELDS[job.command]:
+        import_plugins(unescaped(str(plugin)) for plugin in plugins)
+    choices = {group: settings.pop(group) for group in GROUPS if group in settings}
+    choices = {group: _option(group, option) for group, option in choices.items()}
+    base = defaults(job.command, choices, job.folders)
+    settings = _with_options(settings, base)
+    for key in settings:
+        _check_key(job.command, key)
+    values = {k: v for k, v in (base.values | settings).items() if v is not Removed.KEY}
+    values = _resolved(values, job, base, now)
+    schema = OmegaConf.structured(SCHEMAS[job.command])
+    typed: Any = OmegaConf.merge(schema, literal(nested(_spelled(job.command, values))))
+    keys = list(_with_options(asked, base))
+    if registered_options("augment", asked.get("augment")) is not None:
+        keys.append("augment.policy")
+    return typed, Given(tuple(keys), base.choices, job), base.values | job.implied
+
+
+def _overlaid(below: Layer, above: Layer, replaces_group: bool = False) -> Layer:
+    """Choosing another option for a group drops what was said about the earlier option."""
+    replaced = tuple(
+        f"{group}."
+        for group in GROUPS
+        if group in above
+        and (replaces_group or below.get(group, above[group]) != above[group])
+        and registered_options("augment", above[group]) is None
+    )
+    return {key: value for key, value in below.items() if not key.startswith(replaced)} | above
+
+
+def _option(group: str, option: object) -> str | None:
+    if option is None or option is Removed.KEY:
+        return None
+    if isinstance(option, list):
+        raise UserError(f"{group} takes one name; sweep several with --multirun {group}=a,b")
+    return str(option)
+
+
+def _with_options(settings: Layer, base: Defaults) -> Layer:
+    """`model.width` is short for `model.options.width` when a registered part has that keyword."""
+    full = {}
+    for key, value in settings.items():
+        group, _, name = key.partition(".")
+        part = base.choices.get(group)
+        if group == "augment":
+            part = (base.values | settings).get("augment.policy")
+        long_key = f"{group}.options.{name}"
+        is_option = name in (registered_options(group, part) or {}) and long_key not in settings
+        full[long_key if is_option else key] = value
+    return full
+
+
+def _check_key(command: str, key: str) -> None:
+    group, options, _ = key.partition(".options.")
+    if key not in FIELDS[command] and not (options and f"{group}.options" in FIELDS[command]):
+        raise UserError(_explain_unknown(command, key))
+
+
+def _resolved(values: Layer, job: Job, base: Defaults, now: time.struct_time) -> Layer:
+    """With each ${...} replaced. ${now:...} is the same for all the jobs of a sweep."""
+    named = sorted(f"{key}={value}" for key, value in job.typed.items() if key != "output")
+    hydra = {
+        "job.name": job.command,
+        "job.num": job.number,
+        "job.id": job.number,
+        "job.override_dirname": ",".join(named),
+        "runtime.cwd": os.getcwd(),
+        **flatten({"runtime.choices": base.choices}),
+    }
+    with private_hydra():
+        OmegaConf.register_new_resolver("hydra", hydra.__getitem__, replace=True)
+        OmegaConf.register_new_resolver("now", lambda form: time.strftime(form, now), replace=True)
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(nested(values)), resolve=True)
+    return flatten(resolved)
+
+
+def _spelled(command: str, values: Layer) -> Layer:
+    """YAML reads true as a Boolean, even for a setting whose choices are auto, true and false."""
+    spelled = dict(values)
+    for key, member in FIELDS[command].items():
+        if isinstance(values.get(key), bool) and "true" in (
+            member.metadata["setting"].choices or ()
+        ):
+            spelled[key] = str(values[key]).lower()
+    return spelled
 
 
 def _separate_outputs(configs: list[Any]) -> None:
@@ -79,44 +197,39 @@ def _separate_outputs(configs: list[Any]) -> None:
         if output and outputs.count(output) > 1:
             path = Path(output)
             is_file = path.suffix[1:].isalpha()
-            config.output = str(
-                path.with_stem(f"{path.stem}-{number}") if is_file else path / f"{number}"
-            )
+            numbered = path.with_stem(f"{path.stem}-{number}") if is_file else path / str(number)
+            config.output = str(numbered)
 
 
-def setting_names(schema: Any) -> list[str]:
-    return [name for name, _ in declared(schema)]
+@contextmanager
+def _explaining(command: str) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(_explain(error, command)) from error
 
 
 def _explain(error: Exception, command: str) -> str:
-    message = " ".join(str(error).strip().split("\n")[:1])
+    message = str(error).strip().partition("\n")[0]
     key = getattr(error, "full_key", None)
     if isinstance(error, MissingMandatoryValue):
-        return f"{command} needs {key}=...; see `trainer {command} --help`"
-    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
-        return _explain_missing_option(*error.missing_cfg_file.split("/"))
-    unknown = re.match(r"Could not override '([^'@]+)", message)
-    if unknown or isinstance(error, ConfigKeyError):
-        key = unknown[1] if unknown else str(key)
-        others = [name for name in setting_names(SCHEMAS[command]) if name != key]
-        close = difflib.get_close_matches(key, others, n=1, cutoff=0.8)
-        close = close or [name for name in others if name.endswith(f".{key}")]
-        advice = f"did you mean '{close[0]}'?" if close else f"see `trainer {command} --help`"
-        return f"'{key}' is not a setting of this {command} command; {advice}"
+        needed = str(key).removesuffix(".name")
+        return f"{command} needs {needed}=...; see `trainer {command} --help`"
+    if isinstance(error, GrammarParseError | InterpolationResolutionError):
+        return f"{key}: {message}; ${{...}} refers to another setting, so write \\${{ for the text"
+    missing_file = error.missing_cfg_file if isinstance(error, MissingConfigException) else None
+    if recipe := re.fullmatch("recipe/(.+)/(.+)", missing_file or ""):
+        return f"model={recipe[2]} has no recipe={recipe[1]}; use recipe=standard"
+    if unknown := re.search(r"Could not override '([^'@]+)", message):
+        return _explain_unknown(command, unknown[1])
+    if isinstance(error, ConfigKeyError):
+        return _explain_unknown(command, str(key))
     return f"{key}: {message}" if key else f"cannot read the settings: {message}"
 
 
-def _explain_missing_option(group: str, *option: str) -> str:
-    def options(name: str) -> list[str]:
-        paths = (CONF / name).iterdir() if (CONF / name).is_dir() else ()
-        return sorted(path.stem for path in paths if path.is_dir() == (name == "recipe"))
-
-    value = "/".join(option)
-    if group == "recipe" and len(option) == 2:  # recipe/NAME/MODEL: either part may be wrong
-        value, model = option
-        if value in options("recipe"):
-            if model in options("model"):
-                return f"model={model} has no recipe={value}; use recipe=standard"
-            group, value = "model", model
-    hint = "; a data set's folder goes in data.root=" if group == "data" else ""
-    return f"{group}={value} is not one of {', '.join(options(group))}{hint}"
+def _explain_unknown(command: str, key: str) -> str:
+    others = [name for name in FIELDS[command] if name != key]
+    close = difflib.get_close_matches(key, others, n=1, cutoff=0.8)
+    close = close or [name for name in others if name.endswith(f".{key}")]
+    advice = f"did you mean '{close[0]}'?" if close else f"see `trainer {command} --help`"
+    return f"'{key}' is not a setting of this {command} command; {advice}"

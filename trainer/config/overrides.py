@@ -1,44 +1,157 @@
-"""Command-line words -> Hydra overrides, so that any path works as typed."""
+"""Command-line words and Python values -> layers of settings, each a dict by full name."""
 
+import itertools
 import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from typing import Any, get_args
 
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
+from hydra.errors import HydraException
 
-from trainer.config.schema import SCHEMAS
-from trainer.config.setting import declared
+from trainer.config.groups import GROUPS, group_options
+from trainer.config.schema import FIELDS, holds_list, holds_path
+from trainer.config.setting import flatten
 from trainer.system.errors import UserError
 
-PATH_KEYS = {
-    key for schema in SCHEMAS.values() for key, setting in declared(schema) if setting.is_path
-}
-PATH_LIST_KEYS = {"checkpoint", "images", "plugins"}
+Layer = dict[str, Any]
+# Its value is a YAML file of settings, or a run folder.
+FILE_KEY = "config"
+# One of a comma-separated series. Commas inside quotes, a list or ${...} do not separate.
+_ITEM = re.compile(
+    r"""(?:^|,)\s*( (?:'[^']*'|"[^"]*"|\[.*?\])(?=,|$) | (?:\$\{[^}]*\}|[^,])* )""", re.VERBOSE
+)
 
 
-def quote_paths(words: list[str], multirun: bool) -> list[str]:
-    return [_quote_path(word, multirun) for word in words]
+class Removed(Enum):
+    """The value of `~key`, which takes away what the YAML files say."""
+
+    KEY = "~"
 
 
-def _quote_path(word: str, multirun: bool) -> str:
-    prefix, equals, value = word.partition("=")
-    key = prefix.lstrip("+")
-    if not equals or key not in PATH_KEYS or value == "null":
-        return word
+def literal(value: Any) -> Any:
+    """A Python value as a setting, with every ${ escaped so that it stands for itself."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    if isinstance(value, Mapping):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [literal(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers
 
-    def exists(text: str) -> bool:
-        return os.path.lexists(os.path.expanduser(text))
 
-    def quoted(text: str) -> str:
-        if not exists(text) and len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            text = text[1:-1]
-        if not text.strip():
-            raise UserError(f"{key} is empty; give it a path")
-        return QuotedString(os.path.expanduser(text), Quote.single).with_quotes()
+def unescaped(text: str) -> str:
+    """The inverse of `literal`, for the paths that are read before anything is resolved."""
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
 
-    def listed(text: str) -> str:
-        return ",".join(quoted(part.strip()) for part in text.split(","))
 
-    is_list = key in PATH_LIST_KEYS
-    if is_list and value.startswith("[") and value.endswith("]") and not exists(value):
-        return f"{prefix}=[{listed(value[1:-1])}]"
-    sweep = value.split(",") if multirun and key != "output" and not exists(value) else [value]
-    return f"{prefix}=" + ",".join(f"[{quoted(one)}]" if is_list else quoted(one) for one in sweep)
+def sweep(
+    command: str, words: Iterable[str], multirun: bool, folders: Sequence[str]
+) -> list[Layer]:
+    """The typed settings of each job. A repeated key has its last value."""
+    values: dict[str, list[Any]] = {}
+    for word in words:
+        key, alternatives = _parse_word(command, word, multirun, folders)
+        values.pop(key, None)
+        values[key] = alternatives
+    return [
+        as_layer(command, dict(zip(values, combination, strict=True)))
+        for combination in itertools.product(*values.values())
+    ]
+
+
+def as_layer(command: str, settings: Mapping[str, Any]) -> Layer:
+    layer = flatten(settings)
+    for group in GROUPS:
+        if isinstance(layer.get(f"{group}.name"), str):
+            layer.setdefault(group, layer[f"{group}.name"])
+            if layer[group] == layer[f"{group}.name"]:
+                del layer[f"{group}.name"]
+    for key, value in layer.items():
+        if value is None or value is Removed.KEY:
+            continue
+        if holds_list(command, key) and not isinstance(value, list):
+            value = [value]
+        if key == FILE_KEY or holds_path(command, key):
+            value = _path(key, value)
+        layer[key] = value
+    return layer
+
+
+def _path(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_path(key, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if not value.strip():
+        raise UserError(f"{key} is empty; give it a path")
+    path = os.path.expanduser(value)
+    return literal(path) if _exists(path) else path
+
+
+def _exists(text: str) -> bool:
+    return os.path.lexists(os.path.expanduser(text))
+
+
+def _parse_word(
+    command: str, word: str, multirun: bool, folders: Sequence[str]
+) -> tuple[str, list[Any]]:
+    prefix, equals, text = word.partition("=")
+    key = prefix.lstrip("+~")
+    if word.startswith("~"):
+        return key, [Removed.KEY]
+    if not equals:
+        example = f"; a file of settings is given as config={word}"
+        raise UserError(f"'{word}' is not key=value{example if word.endswith('.yaml') else ''}")
+    if key == FILE_KEY or holds_path(command, key):
+        is_sweep = multirun and key != "output" and not _exists(text)
+        parts = _ITEM.findall(text) if is_sweep else [text]
+        return key, [_typed_path(part, holds_list(command, key)) for part in parts]
+    try:
+        return key, _by_grammar(key, text, multirun, folders)
+    except HydraException as error:
+        member = FIELDS[command].get(key)
+        if member and str in (member.type, *get_args(member.type)):
+            return key, [text]  # such as a column's name, in letters that the grammar lacks
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(f"cannot read {word}: {reason}") from error
+
+
+def _typed_path(text: str, takes_list: bool) -> Any:
+    """Paths bypass Hydra's grammar, which refuses brackets, commas, = and most alphabets."""
+    if text == "null":
+        return None
+    if _exists(text):
+        return text
+    if takes_list and text.startswith("[") and text.endswith("]"):
+        parts = _ITEM.findall(text[1:-1]) if text != "[]" else []
+        return [_typed_path(part.strip(), takes_list=False) for part in parts]
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted else text
+
+
+def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> list[Any]:
+    parser = OverridesParser.create()
+    override = parser.parse_overrides([f"{key}={text}"])[0]
+    value = override.value()
+    if not override.is_sweep_override():
+        return [value]
+    if not multirun:
+        raise UserError(
+            f"{key}={text} is several values; add --multirun to sweep them, "
+            f"or write a list as '{key}=[a,b]'"
+        )
+    if isinstance(value, Glob):
+        values = value.filter(group_options(key, folders))
+    elif override.is_discrete_sweep():
+        words = [f"{key}={item}" for item in override.sweep_string_iterator()]
+        values = [parsed.value() for parsed in parser.parse_overrides(words)]
+    else:
+        raise UserError(f"{key}={text} has no end; list the values, or use range(start,stop,step)")
+    if not values:
+        raise UserError(f"{key}={text} has no values")
+    return values

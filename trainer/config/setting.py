@@ -1,8 +1,8 @@
 """One setting's declaration: what it means, which values it allows, and what it affects."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any, NamedTuple, get_args
 
@@ -60,12 +60,29 @@ def setting(description: str, default: Any = MISSING, **details: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Job:
+    """What one command, or one job of a sweep, is composed from. Later layers of settings win."""
+
+    command: str
+    # Each maps a full name to its value, or a group's name to its option.
+    implied: dict[str, Any] = field(default_factory=dict)
+    from_file: dict[str, Any] = field(default_factory=dict)
+    typed: dict[str, Any] = field(default_factory=dict)
+    # The user's own folders of group options, from --config-dir.
+    folders: tuple[str, ...] = ()
+    # Whether the file is a run's config.yaml, which holds unused settings too.
+    repeats_run: bool = False
+    number: int = 0
+
+
+@dataclass(frozen=True)
 class Given:
     """What the user asked for, as opposed to what the defaults supplied."""
 
     keys: tuple[str, ...] = ()
     # The option in use for each of Hydra's groups, such as {"recipe": "fast"}.
     choices: dict[str, str] = field(default_factory=dict)
+    job: Job | None = None
 
 
 @dataclass(kw_only=True)
@@ -79,13 +96,26 @@ def group_class(annotation: Any) -> Any:
     return next(filter(is_dataclass, (annotation, *get_args(annotation))), None)
 
 
-def declared(schema: Any, prefix: str = "") -> Iterator[tuple[str, Setting]]:
+def declared(schema: Any) -> Iterator[tuple[str, Setting]]:
     """Every setting and group of a settings class, by its full name."""
+    for key, member in declared_fields(schema).items():
+        yield key, member.metadata["setting"]
+
+
+def declared_fields(schema: Any, prefix: str = "") -> dict[str, Field[Any]]:
+    """The dataclass fields behind `declared`, for their types and defaults."""
+    found = {}
     for member in fields(schema):
         if "setting" in member.metadata:
-            yield prefix + member.name, member.metadata["setting"]
+            found[prefix + member.name] = member
             if group := group_class(member.type):
-                yield from declared(group, f"{prefix}{member.name}.")
+                found |= declared_fields(group, f"{prefix}{member.name}.")
+    return found
+
+
+def field_default(member: Field[Any]) -> Any:
+    """MISSING for a setting without one."""
+    return member.default if member.default_factory is MISSING else member.default_factory()
 
 
 def as_dict(config: Any) -> dict[str, Any]:
@@ -108,11 +138,34 @@ def from_dict(schema: Any, values: dict[str, Any]) -> Any:
     return schema(**known)
 
 
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    settings: dict[str, Any] = {}
+    for key, value in flat.items():
+        *groups, name = key.split(".")
+        node = settings
+        for group in groups:
+            if not isinstance(node.get(group), dict):
+                node[group] = {}
+            node = node[group]
+        node[name] = value
+    return settings
+
+
+def spelled(value: object) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelled, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)

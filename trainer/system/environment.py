@@ -8,6 +8,8 @@ import subprocess
 
 from trainer.system.errors import UserError
 
+_JOB_CORES = "TRAINER_JOB_CORES"
+
 
 def launched_ranks() -> int | None:
     """The size of the job that a launcher made this process part of, if one did."""
@@ -31,10 +33,27 @@ def local_world_size() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
-def slurm_cores() -> int | None:
-    """The cores that SLURM gave each task, when the job asked for a number."""
-    cores = os.environ.get("SLURM_CPUS_PER_TASK")
-    return int(cores) if cores else None
+def ranks_in_task() -> int:
+    """The ranks that share the cores of this SLURM task; without SLURM, all those on this host."""
+    return max(1, local_world_size() // _slurm_tasks_on_host())
+
+
+def granted_cores() -> int | None:
+    """The cores that a sweep gave this job, or that SLURM gave this task."""
+    if cores := os.environ.get(_JOB_CORES) or os.environ.get("SLURM_CPUS_PER_TASK"):
+        return int(cores)
+    if cores := os.environ.get("SLURM_CPUS_ON_NODE"):
+        return max(1, int(cores) // _slurm_tasks_on_host())
+    return None
+
+
+def job_variables(cores: int) -> dict[str, str]:
+    """The environment of one of a sweep's jobs that run side by side."""
+    return {_JOB_CORES: str(cores), "OMP_NUM_THREADS": str(requested_threads() or cores)}
+
+
+def is_under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def requested_threads() -> int | None:
@@ -73,16 +92,43 @@ def adopt_slurm() -> None:
     """Under srun with several tasks, set the variables that torchrun would have set."""
     # SLURM_NTASKS is also set in the batch script itself, where there is only one process.
     tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "1")
-    if launched_ranks() or tasks == "1":
+    if launched_ranks() or tasks == "1" or _is_in_slurm_shell():
         return
     os.environ.update(
-        RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=tasks, LOCAL_RANK=os.environ["SLURM_LOCALID"]
+        RANK=os.environ["SLURM_PROCID"],
+        WORLD_SIZE=tasks,
+        LOCAL_RANK=os.environ["SLURM_LOCALID"],
+        LOCAL_WORLD_SIZE=str(_slurm_tasks_on_host()),
     )
     if "MASTER_ADDR" not in os.environ:
         if not shutil.which("scontrol"):
             raise UserError("scontrol is not on PATH; set MASTER_ADDR to the job's first host")
         command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
         os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
-    job, step = (int(os.environ.get(name, "0")) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+    job = int(os.environ.get("SLURM_JOB_ID", "0"))
+    step = int(os.environ.get("SLURM_STEP_ID", "0"))
     # Different for jobs that share a host, and below the ports that Linux hands out by itself.
     os.environ.setdefault("MASTER_PORT", str(15000 + (job * 7 + step) % 15000))
+
+
+def _is_in_slurm_shell() -> bool:
+    """In `srun -n 2 --pty bash` only the first task has the terminal, and runs what is typed."""
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_TASK_PID") == str(os.getpid()):
+        return False
+    # The tasks of an srun that was typed in that shell inherit its variables, but not its terminal.
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def _slurm_tasks_on_host() -> int:
+    """SLURM writes 2(x3),1 for three hosts with two tasks and a fourth with one."""
+    listed = os.environ.get("SLURM_STEP_TASKS_PER_NODE")
+    if not listed or _is_in_slurm_shell():
+        return 1
+    counts = []
+    for tasks, hosts in re.findall(r"(\d+)(?:\(x(\d+)\))?", listed):
+        counts += [int(tasks)] * int(hosts or 1)
+    return counts[int(os.environ.get("SLURM_NODEID", "0"))]

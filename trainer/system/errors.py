@@ -1,5 +1,7 @@
 """The two ways a command ends early without a traceback."""
 
+DISTRIBUTION = "convnet-trainer"
+
 
 class UserError(Exception):
     """Something the user can fix. The message is one line that names the cause and the fix."""
@@ -12,3 +14,7 @@ class Interrupted(Exception):
         super().__init__(signal_number, message)
         self.signal_number = signal_number
         self.message = message
+
+
+def missing_extra(purpose: str, extra: str) -> UserError:
+    return UserError(f"{purpose} needs the {extra} extra: pip install '{DISTRIBUTION}[{extra}]'")

@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never costs what was there before."""
 
+import errno
 import fcntl
 import os
 import tempfile
@@ -11,6 +12,7 @@ from typing import BinaryIO
 
 import platformdirs
 
+from trainer.system.console import say
 from trainer.system.errors import UserError
 
 PARTIAL_PATTERN = ".*.trainer-part"
@@ -43,12 +45,32 @@ def folder_made_once(folder: Path, fill: Callable[[Path], object]) -> Path:
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with (folder.parent / f".{folder.name}.lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            _lock(lock, fcntl.LOCK_EX)
             if not folder.is_dir():
                 with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                     fill(Path(scratch, folder.name))
-                    Path(scratch, folder.name).rename(folder)
+                    _rename_unless_made(Path(scratch, folder.name), folder)
     return folder
+
+
+def _rename_unless_made(made: Path, folder: Path) -> None:
+    """Where there are no locks, another process may have finished the same folder first."""
+    try:
+        made.rename(folder)
+    except OSError:
+        if not folder.is_dir():
+            raise
+
+
+def _lock(file: BinaryIO, operation: int) -> bool:
+    """False on a file system without locks, as Lustre and NFS can be mounted."""
+    try:
+        fcntl.flock(file, operation)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP):
+            raise
+        return False
+    return True
 
 
 def write_text(path: Path, text: str) -> None:
@@ -69,7 +91,8 @@ def exclusive(folder: Path) -> Iterator[None]:
         raise UserError(f"cannot write to {folder}: {error.strerror}; change output=") from error
     with lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not _lock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                say(f"{folder} cannot be locked here, so take care that no other command uses it")
         except BlockingIOError:
             raise UserError(
                 f"{folder} is in use by another process; wait for it or change output="

@@ -21,10 +21,13 @@ from typing import Any
 
 import psutil
 
-from trainer.system.environment import local_world_size, slurm_cores
+from trainer.system.console import survive_closed_stderr
+from trainer.system.environment import granted_cores, local_world_size, ranks_in_task
 from trainer.system.errors import Interrupted, UserError
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+# Signals that came too late to stop the work they were sent to, such as during its last save.
+_unanswered: list[int] = []
 _OWNS_PROCESS = ContextVar("owns_process", default=False)
 
 
@@ -77,6 +80,7 @@ class Child:
 
 def serve(descriptor: int) -> None:
     _OWNS_PROCESS.set(True)
+    survive_closed_stderr()
     connection = Connection(descriptor)
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -108,6 +112,7 @@ def owning_process() -> Iterator[None]:
         yield
     finally:
         _OWNS_PROCESS.reset(token)
+        _unanswered.clear()
 
 
 def owns_process() -> bool:
@@ -117,30 +122,42 @@ def owns_process() -> bool:
 
 @contextmanager
 def on_stop_signal(handle: Callable[[int], object]) -> Iterator[None]:
-    """Call `handle(number)` instead of dying on SIGINT, SIGTERM or a scheduler's SIGUSR1.
+    """Call `handle(number)` instead of dying on SIGINT, SIGTERM, SIGHUP or a scheduler's SIGUSR1.
 
+    If the work ends normally in spite of a signal, the next fold or job is given that signal.
     A Python caller keeps its own handlers, so there Ctrl-C raises KeyboardInterrupt as usual.
     """
     if not owns_process() or threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in STOP_SIGNALS}
-    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def receive(number: int, _frame: object) -> None:
+        _unanswered.append(number)
+        handle(number)
+
+    numbers = list(STOP_SIGNALS)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:  # as under nohup
+        numbers.remove(signal.SIGHUP)
+    if _unanswered:
+        handle(_unanswered[0])
+    before = {number: signal.signal(number, receive) for number in numbers}
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for each, handler in before.items():
-            signal.signal(each, handler)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def usable_cores() -> int:
-    """This process's share of the cores that its affinity mask, container and job allow."""
-    process = psutil.Process()
-    allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
-    cores = len(allowed or ()) or os.cpu_count() or 1
+    """This process's share of the cores that its host, container, job and affinity mask allow."""
+    host_cores = os.cpu_count() or 1
     with suppress(OSError, ValueError):  # no cgroup, or the quota is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, round(int(quota) / int(period)))
-    cores = min(cores, slurm_cores() or cores)
-    return max(1, cores // local_world_size())
+        host_cores = min(host_cores, round(int(quota) / int(period)))
+    process = psutil.Process()
+    allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
+    # SLURM binds and counts cores for each task, and a task may start ranks of its own.
+    task_cores = min(len(allowed or ()) or host_cores, granted_cores() or host_cores)
+    return max(1, min(host_cores // local_world_size(), task_cores // ranks_in_task()))

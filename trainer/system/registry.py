@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from trainer.system.errors import UserError
+from trainer.system.plugins import is_importing_plugin
 
 Entry = TypeVar("Entry")
 # By kind: model, loss, augment and optimizer. Each appears once its module has been imported.
@@ -19,6 +20,7 @@ class Registry(Generic[Entry]):
         # The defaults of each entry's `KIND.options.*` settings.
         self.options: dict[str, dict[str, Any]] = {}
         self._built_in: set[str] = set()
+        self._from_plugins: set[str] = set()
         REGISTRIES[kind] = self
 
     def add_built_in(self, name: str, entry: Entry) -> None:
@@ -33,6 +35,17 @@ class Registry(Generic[Entry]):
             )
         self.entries[name] = entry
         self.options[name] = options or {}
+        if is_importing_plugin():
+            self._from_plugins.add(name)
+        else:
+            self._from_plugins.discard(name)
+
+    def user_names(self) -> list[str]:
+        return [name for name in self.entries if name not in self._built_in]
+
+    def names_outside_plugins(self) -> list[str]:
+        """Those that a script or notebook registered, which a child process does not learn."""
+        return [name for name in self.user_names() if name not in self._from_plugins]
 
     def __getitem__(self, name: str) -> Entry:
         if name not in self.entries:

@@ -1,0 +1,156 @@
+"""The Python API. Each function imports what it needs, so that `import trainer` stays light."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from trainer.system.errors import UserError
+
+if TYPE_CHECKING:
+    from trainer.config.plan import Plan
+    from trainer.data.loading.epochs import EpochLoader
+    from trainer.evaluation.predictor import Predictor
+
+PathName = str | os.PathLike[str]
+Multirun = Literal["--multirun", "-m"]
+
+
+@overload
+def train(flag: Multirun, /, *words: str, **settings: Any) -> list[dict[str, Any]]: ...
+@overload
+def train(*words: str, **settings: Any) -> dict[str, Any]: ...
+def train(*words: str, **settings: Any) -> Any:
+    """Train a network, and return what `trainer json=true` prints: `output`, `top1` and so on.
+
+    Settings are the command line's words, or keywords with a dict for dotted keys:
+    `train("model=googlenet", data={"root": "photos/"}, epochs=5)`. A sweep returns a list.
+    """
+    return _run("train", words, settings)
+
+
+@overload
+def evaluate(flag: Multirun, /, *words: str, **settings: Any) -> list[dict[str, Any]]: ...
+@overload
+def evaluate(*words: str, **settings: Any) -> dict[str, Any]: ...
+def evaluate(*words: str, **settings: Any) -> Any:
+    """Score a checkpoint, and return what `trainer eval json=true` prints.
+
+    `evaluate("checkpoint=runs/a", "data.root=photos/", crops=10)`
+    """
+    return _run("eval", words, settings)
+
+
+def load(
+    *checkpoints: PathName,
+    device: str = "auto",
+    plugins: PathName | Iterable[PathName] = (),
+    model: str | Mapping[str, Any] | None = None,
+) -> Predictor:
+    """Load a run folder, a weights file or `pretrained:NAME`. Several make an ensemble.
+
+    `plugins` are imported first, for a network that one of them registers. `model` names the
+    network in a weights file that does not say so itself.
+    """
+    from trainer.evaluation.predictor import Predictor
+    from trainer.system.hardware import choose_runtime
+    from trainer.system.plugins import import_plugins
+
+    if not checkpoints:
+        raise UserError("load needs a run folder, a weights file or pretrained:NAME")
+    references = [os.path.expanduser(checkpoint) for checkpoint in checkpoints]
+    listed: Iterable[PathName] = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    with _as_user_errors():
+        import_plugins(os.fspath(plugin) for plugin in listed)
+        described = None
+        if model is not None:
+            described = _one_config("filters", (), {"checkpoint": references, "model": model}).model
+        return Predictor(references, choose_runtime(str(device), "fp32"), described)
+
+
+def loader(*words: str, split: str = "train", **settings: Any) -> EpochLoader:
+    """Batches of normalised images and their labels, on the device. Each pass is a new epoch.
+
+    It takes the settings of `train`: `loader("data.root=photos/", batch_size=64, split="val")`.
+    Under DDP each rank gets its share of every batch.
+    """
+    from trainer.data.loading.epochs import EpochLoader
+
+    others = []
+    for word in words:
+        if str(word).startswith("split="):
+            split = word.removeprefix("split=")
+        else:
+            others.append(word)
+    with _as_user_errors():
+        return EpochLoader(_one_config("train", others, settings), split)
+
+
+def _run(command: str, words: Sequence[str], settings: Mapping[str, Any]) -> Any:
+    from trainer.sweep import run_jobs
+    from trainer.system.environment import adopt_slurm
+
+    with _as_user_errors():
+        adopt_slurm()
+        planned, configs = _composed(command, words, settings)
+        for config in configs:
+            _keep_in_this_process(config, planned.n_jobs)
+        results = run_jobs(command, configs, planned.n_jobs)
+        values = [result and result.value for _, result in results]
+    return values if planned.is_sweep else values[0]
+
+
+def _one_config(command: str, words: Sequence[str], settings: Mapping[str, Any]) -> Any:
+    planned, configs = _composed(command, words, settings)
+    if planned.is_sweep:
+        raise UserError("only train and evaluate take --multirun")
+    return configs[0]
+
+
+def _composed(
+    command: str, words: Sequence[str], settings: Mapping[str, Any]
+) -> tuple[Plan, list[Any]]:
+    from trainer.config.arguments import parse_arguments
+    from trainer.config.compose import compose_jobs
+    from trainer.config.plan import plan
+
+    for word in words:
+        if not isinstance(word, str):
+            raise UserError(f"{word!r} is not a key=value word; give it as a keyword")
+    arguments = parse_arguments(words)
+    if arguments.prints_settings:
+        raise UserError("--cfg is for the command line")
+    planned = plan(command, arguments, settings)
+    return planned, compose_jobs(planned.jobs)
+
+
+def _keep_in_this_process(config: Any, n_jobs: int | None) -> None:
+    """Other processes know a registered name only if a plugin that they can import has it."""
+    from trainer.config.setting import as_dict, flatten
+    from trainer.system.environment import launched_ranks
+    from trainer.system.registry import REGISTRIES
+
+    if config.plugins or launched_ranks():
+        return
+    values = flatten(as_dict(config))
+    for kind, registry in REGISTRIES.items():
+        name = values.get("augment.policy" if kind == "augment" else f"{kind}.name")
+        if name not in registry.names_outside_plugins():
+            continue
+        if n_jobs or (config.devices or 1) > 1 or values.get("parallel") == "split":
+            raise UserError(
+                f"{kind}={name} was registered in this process, so others cannot use it; "
+                "move it to a file and add plugins=FILE, or run in one process"
+            )
+        config.devices = 1
+
+
+@contextmanager
+def _as_user_errors() -> Iterator[None]:
+    """The command line reports a missing or unreadable file as the user's mistake too."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(str(error)) from error

@@ -1,0 +1,121 @@
+"""A command line -> the jobs that it asks for, and how a sweep runs them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+
+from trainer.config.arguments import Arguments
+from trainer.config.experiments import Experiment, find_file, read_experiment
+from trainer.config.groups import GROUPS, launcher_settings
+from trainer.config.overrides import FILE_KEY, Layer, as_layer, literal, sweep, unescaped
+from trainer.config.schema import FIELDS
+from trainer.config.setting import Job
+from trainer.system.console import say
+from trainer.system.errors import UserError, missing_extra
+
+_SWEPT = "hydra.sweeper.params."
+_LAUNCHER = "hydra/launcher"
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    is_sweep: bool
+    # joblib's n_jobs under hydra/launcher=joblib. Otherwise the jobs run in turn in this process.
+    n_jobs: int | None
+
+
+def plan(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Plan:
+    folders = arguments.folders
+    words = [_as_file_word(command, word, folders) for word in arguments.overrides]
+    if arguments.config_name not in (None, command) or find_file(command, folders):
+        name = arguments.config_name or command
+        if not (path := find_file(name, folders or ["."])):
+            raise UserError(
+                f"there is no {name} settings file in {', '.join(folders) or Path.cwd()}"
+            )
+        words.insert(0, f"{FILE_KEY}={path}")
+    from_python = as_layer(command, literal(keywords))
+
+    def layers(words: list[str], multirun: bool) -> list[tuple[Experiment, Layer]]:
+        typed = [layer | from_python for layer in sweep(command, words, multirun, folders)]
+        return [
+            (_experiment(command, layer.pop(FILE_KEY, None), folders), layer) for layer in typed
+        ]
+
+    # Hydra's own keys can turn the command into a sweep, so they are read first.
+    early = [word for word in words if word.lstrip("+").startswith(("hydra", f"{FILE_KEY}="))]
+    experiment, typed = layers(early, arguments.multirun)[0]
+    hydra = {key: value for key, value in (experiment.settings | typed).items() if _is_hydras(key)}
+    is_sweep = arguments.multirun or str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
+    swept = [f"{key.removeprefix(_SWEPT)}={hydra[key]}" for key in hydra if key.startswith(_SWEPT)]
+    if swept and not is_sweep:
+        raise UserError("hydra.sweeper.params describes a sweep; add --multirun")
+    jobs = [
+        Job(
+            command,
+            from_file=_without_hydras(experiment.settings),
+            typed=_without_hydras(typed),
+            folders=folders,
+            repeats_run=experiment.repeats_run,
+            number=number,
+        )
+        for number, (experiment, typed) in enumerate(layers([*swept, *words], is_sweep))
+    ]
+    return Plan(jobs, is_sweep, _n_jobs(hydra, is_sweep))
+
+
+def _as_file_word(command: str, word: str, folders: Sequence[str]) -> str:
+    """Hydra's `+experiment=NAME` means experiment/NAME.yaml in a --config-dir."""
+    group, _, options = word.lstrip("+").partition("=")
+    if not word.startswith("+") or group in (*GROUPS, *FIELDS[command]):
+        return word
+    paths = [find_file(f"{group}/{option}", folders) for option in options.split(",")]
+    return f"{FILE_KEY}={','.join(map(str, paths))}" if all(paths) else word
+
+
+def _experiment(command: str, path: object, folders: Sequence[str]) -> Experiment:
+    if path is None:
+        return Experiment({})
+    return read_experiment(command, Path(unescaped(str(path))), folders)
+
+
+def _is_hydras(key: str) -> bool:
+    return key.startswith(("hydra.", "hydra/"))
+
+
+def _without_hydras(layer: Layer) -> Layer:
+    return {key: value for key, value in layer.items() if not _is_hydras(key)}
+
+
+def _n_jobs(hydra: Layer, is_sweep: bool) -> int | None:
+    if (sweeper := hydra.get("hydra/sweeper", "basic")) != "basic":
+        raise UserError(
+            f"hydra/sweeper={sweeper} is not supported; list the values, as in --multirun seed=0,1"
+        )
+    launcher = hydra.get(_LAUNCHER, "basic")
+    if launcher not in ("basic", "joblib"):
+        raise UserError(
+            f"{_LAUNCHER}={launcher} is not supported; use {_LAUNCHER}=joblib, "
+            "or submit each job as a command of its own"
+        )
+    used = (_LAUNCHER, "hydra/sweeper", "hydra.mode", _SWEPT, "hydra.launcher.n_jobs")
+    if unused := [key for key in hydra if not key.startswith(used)]:
+        say(f"Hydra only composes the settings here, so these do nothing: {', '.join(unused)}")
+    n_jobs = hydra.get("hydra.launcher.n_jobs")
+    if launcher == "basic":
+        if n_jobs is not None:
+            raise UserError(f"hydra.launcher.n_jobs needs {_LAUNCHER}=joblib")
+        return None
+    if not is_sweep:
+        raise UserError(f"{_LAUNCHER}=joblib runs the jobs of a sweep; add --multirun")
+    try:
+        default = launcher_settings([f"{_LAUNCHER}=joblib"])["n_jobs"]
+    except HydraException as error:
+        raise missing_extra(f"{_LAUNCHER}=joblib", "joblib") from error
+    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+        raise UserError(f"hydra.launcher.n_jobs={n_jobs} must be 1 or more, or -1 for every core")
+    return n_jobs or default

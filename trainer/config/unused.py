@@ -1,0 +1,71 @@
+"""Refusing a setting that was given a value of its own and would have no effect."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trainer.config.checks import awaits_source
+from trainer.config.schema import FIELDS
+from trainer.config.setting import Affects, as_dict, field_default, flatten, spelled
+from trainer.system.errors import UserError
+
+_RUN_KEEPING = ("output", "resume", "save_minutes", "keep", "log", "patience", "best_by")
+# These commands share a settings class with others, and never read these keys of it.
+_IGNORED = {
+    "bench": (*_RUN_KEEPING, "data.scan"),
+    "eval": ("data.scan",),
+    "neighbors": ("data.scan",),
+    "pack": ("data.scan", "data.crop", "data.holdout"),
+}
+_READ_BY_SUMMARY = ("model", "data.crop", "loss.aux_weight", "classes", "plugins", "json", "init")
+
+
+def is_ignored(command: str, key: str) -> bool:
+    if command == "summary":
+        is_read = key in _READ_BY_SUMMARY or key.partition(".")[0] in _READ_BY_SUMMARY
+        return not is_read and key != "recipe"
+    return key in _IGNORED.get(command, ())
+
+
+def refuse_unused(jobs: Sequence[tuple[Any, Mapping[str, Any]]]) -> None:
+    """Takes each job's config and defaults. In a sweep, one job that uses a setting is enough."""
+    reasons = [_unused(config, defaults) for config, defaults in jobs]
+    for job_reasons in reasons:
+        for key, reason in job_reasons.items():
+            if reason and all(other.get(key, reason) for other in reasons):
+                raise UserError(reason)
+
+
+def _unused(config: Any, defaults: Mapping[str, Any]) -> dict[str, str | None]:
+    """For each key that was given a value of its own, why it has no effect, or None."""
+    job = config.given.job
+    values = flatten(as_dict(config))
+    reasons = {}
+    # A run's config.yaml lists every setting, so only the typed ones say what is wanted.
+    for key in job.typed if job.repeats_run else config.given.keys:
+        member = FIELDS[job.command].get(key)
+        if member is None or key not in values:
+            continue
+        if member.metadata["setting"].affects is Affects.COMPUTATION:
+            continue
+        if values[key] != defaults.get(key, field_default(member)):
+            reason = _reason(config, key, values)
+            reasons[key] = reason and f"{key}={spelled(values[key])} {reason}"
+    return reasons
+
+
+def _reason(config: Any, key: str, values: Mapping[str, Any]) -> str | None:
+    job = config.given.job
+    # One file may describe an experiment to train, bench and summary alike.
+    if key in job.typed and is_ignored(job.command, key):
+        return f"has no effect on the {job.command} command; remove it"
+    if awaits_source(config):
+        return None
+    if key == "folds" and values["fold"] is None and job.command != "kfold":
+        return "has no effect alone; add fold=K for one fold, or run `trainer kfold` for all"
+    conditions = FIELDS[job.command][key].metadata["setting"].used_when or {}
+    for other, wanted in conditions.items():
+        if other in values and values[other] not in wanted:
+            name = other.removesuffix(".name")
+            needed = " or ".join(f"{name}={spelled(value)}" for value in wanted)
+            return f"has no effect with {name}={spelled(values[other])}; remove it, or use {needed}"
+    return None
