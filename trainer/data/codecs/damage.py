@@ -21,6 +21,8 @@ _COLOUR_SPACES = {"CMYK": "CMYK", "YCCK": "CMYK"}
 FEW_BYTES = 16
 # libjpeg reads up to 8 bytes ahead. Padding that starts well before that was decoded as image.
 OVERLAP = 32
+# Short left-overs can look like anything, so they are not excused after a block of zeros.
+ZEROED_BLOCK = bytes(256)
 MAX_DECODES = 16
 
 
@@ -89,8 +91,11 @@ def _without_stray_bytes(data: bytes, report: str) -> Iterator[bytes]:
         if start < OVERLAP:
             continue
         left_over = data[start:end]
-        is_few = count <= FEW_BYTES and marker == END_OF_IMAGE
         is_padding = left_over.isascii() or len(set(left_over)) <= 2
+        if count > FEW_BYTES:
+            is_stray = is_padding
+        else:
+            is_stray = (is_padding or marker == END_OF_IMAGE) and ZEROED_BLOCK not in data
         was_decoded = len(set(data[start - OVERLAP : start + 1])) == 1
-        if (is_few or is_padding) and not was_decoded:
+        if is_stray and not was_decoded:
             yield data[:start] + data[end:]

@@ -52,12 +52,13 @@ class DecodedPhoto:
 
 
 class JpegPhoto:
-    """Any region decodes the whole file, so that damage is found wherever it lies."""
+    """Decodes to the end, to find any damage, unless the file is known to be sound."""
 
-    def __init__(self, data: bytes, header: jpeg.Header) -> None:
+    def __init__(self, data: bytes, header: jpeg.Header, known_sound: bool) -> None:
         _check_size(header.height, header.width)
         self.data = data
         self.header = header
+        self.known_sound = known_sound
         self.orientation = 1
         if header.has_metadata:
             with suppress(Unreadable), _pillow_errors():
@@ -69,23 +70,26 @@ class JpegPhoto:
     def region(self, box: Box, enough: int | None = None) -> Pixels:
         spare = min(box.height, box.width) // enough if enough else 1
         reduction = next((factor for factor in (8, 4, 2) if spare >= factor), 1)
-        try:
-            pixels = jpeg.decode(self.data, self.header, reduction, strict=True)
-        except ValueError:
+        if not self.known_sound:
+            with suppress(ValueError):
+                pixels = jpeg.decode_strictly(self.data, self.header, reduction)
+                return box.cut(_upright(pixels, self.orientation), reduction)
             _check_for_damage(self.data)
-            try:
-                pixels = jpeg.decode(self.data, self.header, reduction, strict=False)
-            except ValueError:  # unusual subsampling, which Pillow reads
-                return box.cut(_decode_with_pillow(self.data))
+        rows = box.top + box.height if self.orientation <= 2 else self.header.height
+        try:
+            pixels = jpeg.decode_top(self.data, self.header, rows, reduction)
+        except ValueError:  # unusual subsampling, which Pillow reads
+            return box.cut(_decode_with_pillow(self.data))
         return box.cut(_upright(pixels, self.orientation), reduction)
 
 
-def open_photo(data: Bytes, white_level: int = FULL_RANGE) -> Photo:
+def open_photo(data: Bytes, white_level: int = FULL_RANGE, known_sound: bool = False) -> Photo:
+    """`known_sound` says that these bytes were decoded before, which saves looking for damage."""
     if _is_pack_record(data):
         return _open_pack_record(data)
     data = bytes(data)
     if header := jpeg.read_header(data):
-        return JpegPhoto(data, header)
+        return JpegPhoto(data, header, known_sound)
     return DecodedPhoto(_decode_with_pillow(data, white_level))
 
 
@@ -164,6 +168,8 @@ def _open_image(data: bytes) -> Image.Image:
 
 
 def _identify(data: bytes) -> Image.Image:
+    if data.startswith(jpeg.START_OF_IMAGE):  # Pillow skips stray bytes anywhere but here
+        data = jpeg.START_OF_IMAGE + data[data.find(b"\xff", 2) :]
     Image.preinit()
     for name in FORMATS:
         if name not in Image.OPEN:

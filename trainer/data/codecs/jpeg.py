@@ -1,7 +1,8 @@
-"""JPEG headers, decoding, and the tiled JPEGs of packs.
+"""Decoding only as much of a JPEG as a crop needs. The pixels equal a whole decode's.
 
-In a pack's JPEGs each 16x16 tile ends in a restart marker, so the tiles under a crop can be spliced
-into a smaller JPEG. Its pixels equal a whole decode's.
+Any JPEG can stop at the crop's last row, by lowering the height in its header. A pack's JPEGs go
+further: each 16x16 tile ends in a restart marker, so the tiles under a crop can be spliced into a
+smaller JPEG.
 """
 
 import struct
@@ -22,6 +23,7 @@ _TILED_HEADER = struct.Struct("<4sHHHH")
 _SIZE = struct.Struct(">HH")
 FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}
 SCAN = 0xDA
+START_OF_IMAGE = b"\xff\xd8"
 END_OF_IMAGE = b"\xff\xd9"
 _APP1 = 0xE1
 _RESTART = 0xD0
@@ -51,7 +53,7 @@ class Header(NamedTuple):
 
 def read_header(data: bytes) -> Header | None:
     """None unless this is a whole 8-bit JPEG in grey or three colours."""
-    if not data.startswith(b"\xff\xd8"):
+    if not data.startswith(START_OF_IMAGE):
         return None
     at = 2
     size_at = 0
@@ -70,12 +72,27 @@ def read_header(data: bytes) -> Header | None:
     return None
 
 
-def decode(data: bytes, header: Header, reduction: int, strict: bool) -> Pixels:
-    """At 1/`reduction` of the stored resolution. If `strict`, any warning is a ValueError."""
+def decode_strictly(data: bytes, header: Header, reduction: int) -> Pixels:
+    """At 1/`reduction` of the stored resolution. Any warning from libjpeg is a ValueError."""
+    return _decode(data, header.height, header.width, reduction, strict=True)
+
+
+def decode_top(data: bytes, header: Header, rows: int, reduction: int) -> Pixels:
+    """At least the first `rows` rows, with no check for damage."""
+    # Colour is interpolated from the row below, so that one is decoded too.
+    height = min(header.height, -(-(rows + 2 * reduction) // TILE) * TILE)
+    shortened = bytearray(data)
+    _SIZE.pack_into(shortened, header.size_at, height, header.width)
+    return _decode(shortened, height, header.width, reduction, strict=False)
+
+
+def _decode(
+    data: bytes | bytearray, height: int, width: int, reduction: int, strict: bool
+) -> Pixels:
     return simplejpeg.decode_jpeg(
         data,
-        min_height=-(-header.height // reduction) if reduction > 1 else 0,
-        min_width=-(-header.width // reduction) if reduction > 1 else 0,
+        min_height=-(-height // reduction) if reduction > 1 else 0,
+        min_width=-(-width // reduction) if reduction > 1 else 0,
         strict=strict,
     )
 
