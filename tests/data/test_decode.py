@@ -193,7 +193,7 @@ def test_stray_bytes_change_nothing_and_hide_no_damage(kind, untidy):
 
 @pytest.mark.parametrize("at", [0.3, 0.6, 1])
 def test_zeros_that_end_the_image_early_are_not_taken_for_stray_bytes(at):
-    data = encoded(textured(300, 400), optimize=True, quality=95)
+    data = encoded(noisy(), quality=100)
     end = int(at * (len(data) - 2))
     damaged = data[: end - 4096] + bytes(4096) + data[end:]
     with pytest.raises(Unreadable, match="extraneous bytes"):
@@ -248,8 +248,9 @@ def test_heic_photos_are_decoded_upright(orientation):
     pillow_heif = pytest.importorskip("pillow_heif")
     image = Image.fromarray(textured(48, 80))
     image.getexif()[274] = orientation
-    image.info["exif"] = image.getexif().tobytes()
-    pillow_heif.from_pillow(image).save(file := io.BytesIO(), quality=95, chroma=444)
+    file, exif = io.BytesIO(), image.getexif().tobytes()
+    pillow_heif.encode("RGB", image.size, image.tobytes(), file, quality=95, chroma=444, exif=exif)
+    assert orientation == 1 or b"irot" in file.getvalue()  # how a phone stores the turn
     expected = np.asarray(ImageOps.exif_transpose(image), int)
     assert abs(decoded(file.getvalue()) - expected).mean() < 4
     with pytest.raises(Unreadable):
@@ -259,7 +260,7 @@ def test_heic_photos_are_decoded_upright(orientation):
 def test_heic_without_its_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     assert not heic.heic_available()
-    with pytest.raises(Unreadable, match="HEIC.*heic extra"):
+    with pytest.raises(Unreadable, match=r"HEIC.*\[heic\]"):
         decoded(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(200))
 
 

@@ -5,8 +5,10 @@ from importlib.util import find_spec
 
 from PIL import Image
 
+from trainer.system.errors import missing_extra
+
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
-HEIC_ADVICE = "HEIC photos need the heic extra: pip install pillow-heif, or convert them to JPEG"
+HEIC_ADVICE = f"{missing_extra('reading HEIC', 'heic')}, or convert the photos to JPEG"
 _BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"}
 
 
