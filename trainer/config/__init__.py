@@ -3,3 +3,5 @@
 from pathlib import Path
 
 CONF = Path(__file__).parent.parent / "conf"
+# Hydra's config groups, such as model: each file in one is an option.
+GROUPS = sorted(path.name for path in CONF.iterdir() if path.is_dir() and path.name != "shared")

@@ -21,10 +21,10 @@ from omegaconf.errors import (
     OmegaConfBaseException,
 )
 
+from trainer.config import GROUPS
 from trainer.config.arguments import parse_arguments
 from trainer.config.checks import check
 from trainer.config.groups import (
-    GROUPS,
     Defaults,
     defaults,
     option_values,

@@ -11,7 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trainer.config.groups import GROUPS
+from trainer.config import GROUPS
 from trainer.config.overrides import Layer, as_layer
 from trainer.config.schema import FIELDS, SCHEMAS
 from trainer.config.setting import Affects, field_default, flatten

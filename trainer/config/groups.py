@@ -17,12 +17,11 @@ from hydra.version import VersionBase
 from omegaconf import OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
-from trainer.config import CONF
+from trainer.config import CONF, GROUPS
 from trainer.config.setting import flatten
 from trainer.system.errors import UserError
 from trainer.system.registry import REGISTRIES
 
-GROUPS = sorted(path.name for path in CONF.iterdir() if path.is_dir() and path.name != "shared")
 # The recipe file of the networks that have none of their own.
 _GENERIC = ("generic", "torchvision")
 _HYDRA_LOCK = threading.RLock()

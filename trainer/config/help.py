@@ -1,13 +1,59 @@
 """`--help`, from the settings' own descriptions."""
 
 import re
+import shutil
+import textwrap
 
-from trainer.config.schema import MODULES, SCHEMAS
-from trainer.config.setting import declared
+from trainer.config.reference import Entry, entries
+from trainer.config.schema import MODULES
+
+_KEY_WIDTH = 26
+_FLAGS = {
+    "config=FILE": "Take settings from a YAML file, or from a run folder's config.yaml.",
+    "--multirun, -m": "Run every combination of the listed values, as in seed=0,1,2.",
+    "--cfg job": "Print the settings and run nothing.",
+}
+
+
+def opening(command: str) -> tuple[str, list[str]]:
+    """What the command does, and its examples."""
+    text = MODULES[command].__doc__ or ""
+    examples = re.findall(r"^trainer .*", text, re.MULTILINE)
+    return " ".join(re.sub(r"(?m)^trainer .*", "", text).split()), examples
+
+
+def first_sentence(command: str) -> str:
+    return re.split(r"(?<=\.) ", opening(command)[0])[0]
 
 
 def help_text(command: str) -> str:
-    opening = re.sub("^trainer ", "  trainer ", MODULES[command].__doc__ or "", flags=re.MULTILINE)
-    rows = [f"{key:<24} {setting.description}" for key, setting in declared(SCHEMAS[command])]
-    footer = f"Commands: {', '.join(SCHEMAS)}. Each has its own --help."
-    return "\n".join([opening, *rows, "", footer])
+    width = max(60, min(100, shutil.get_terminal_size((100, 0)).columns))
+    purpose, examples = opening(command)
+    lines = [textwrap.fill(purpose, width), "", *(f"  {example}" for example in examples)]
+    heading = None
+    for entry in entries(command):
+        group = entry.key.rpartition(".")[0]
+        if group != heading:
+            lines += ["", f"{group}.*" if group else "Settings, written as key=value"]
+            heading = group
+        lines.append(_row(entry.key, _explanation(entry), width))
+    lines += ["", "For any command", *(_row(flag, text, width) for flag, text in _FLAGS.items())]
+    if command == "train":
+        lines += ["", "Commands, each with its own --help. train is the default."]
+        lines += [_row(name, first_sentence(name), width) for name in MODULES]
+    return "\n".join(lines)
+
+
+def _explanation(entry: Entry) -> str:
+    notes = [entry.values, entry.condition and f"with {entry.condition}"]
+    notes.append(f"default: {entry.default}" if entry.default else entry.default_note)
+    listed = "; ".join(filter(None, notes))
+    return f"{entry.description} [{listed}]" if listed else entry.description
+
+
+def _row(key: str, text: str, width: int) -> str:
+    start = f"  {key} ".ljust(_KEY_WIDTH)
+    indent = " " * _KEY_WIDTH
+    return textwrap.fill(
+        text, width, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False
+    )

@@ -11,7 +11,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 from hydra.errors import HydraException
 
-from trainer.config.groups import GROUPS, group_options
+from trainer.config import GROUPS
+from trainer.config.groups import group_options
 from trainer.config.schema import FIELDS, holds_list, holds_path
 from trainer.config.setting import flatten
 from trainer.system.errors import UserError

@@ -9,7 +9,8 @@ from hydra.errors import HydraException
 
 from trainer.config.arguments import Arguments
 from trainer.config.experiments import Experiment, find_file, read_experiment
-from trainer.config.groups import GROUPS, launcher_settings
+from trainer.config import GROUPS
+from trainer.config.groups import launcher_settings
 from trainer.config.overrides import FILE_KEY, Layer, as_layer, literal, sweep, unescaped
 from trainer.config.schema import FIELDS
 from trainer.config.setting import Job

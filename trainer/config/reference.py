@@ -1,0 +1,105 @@
+"""Each setting's description, values and default, for --help and docs/reference.md.
+
+The defaults are read from conf/ as plain YAML, because Hydra is slow to import.
+"""
+
+from dataclasses import MISSING
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from trainer.config import CONF, GROUPS
+from trainer.config.schema import FIELDS
+from trainer.config.setting import Setting, field_default, flatten, group_class, spelled
+from trainer.config.unused import is_ignored
+
+_BY_RECIPE = "set by the recipe"
+
+
+class Entry(NamedTuple):
+    key: str
+    description: str
+    # The choices or the range; empty when any value of the type will do.
+    values: str
+    # Such as "optimizer=sgd or muon"; empty for a setting that is always used.
+    condition: str
+    # A value as it is typed, or None when `default_note` stands in its place.
+    default: str | None
+    default_note: str
+
+
+def entries(command: str) -> list[Entry]:
+    """The command's own keys first, and then those of each group."""
+    found = []
+    for key, member in FIELDS[command].items():
+        is_group = group_class(member.type) is not None
+        # `model=` sets model.name. predict's `data` only holds keys, and has no options.
+        if key.endswith(".name") or is_ignored(command, key):
+            continue
+        if is_group and key not in _file_values(CONF / f"{command}.yaml") | _recipe_keys():
+            continue
+        setting = member.metadata["setting"]
+        values = ", ".join(_options(key)) if is_group else _values(setting)
+        default = _default(command, key)
+        found.append(Entry(key, setting.description, values, _condition(setting), *default))
+    return sorted(found, key=lambda entry: "." in entry.key)
+
+
+def _options(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def _values(setting: Setting) -> str:
+    if setting.choices:
+        return ", ".join(dict.fromkeys(map(spelled, setting.choices)))
+    return setting.allowed.description if setting.allowed else ""
+
+
+def _condition(setting: Setting) -> str:
+    return " and ".join(
+        f"{key.removesuffix('.name')}={' or '.join(map(spelled, values))}"
+        for key, values in (setting.used_when or {}).items()
+    )
+
+
+def _default(command: str, key: str) -> tuple[str | None, str]:
+    own = _file_values(CONF / f"{command}.yaml")
+    declared = field_default(FIELDS[command][key])
+    group, _, name = key.partition(".")
+    if "recipe" in own and key in _recipe_keys():
+        return None, _BY_RECIPE
+    value = own.get(key, declared)
+    if name and key not in own and group in GROUPS:
+        paths = (CONF / group).glob("*.yaml")
+        values = [_file_values(path).get(name, declared) for path in paths]
+        if len(set(map(spelled, values))) > 1:
+            return None, f"set by {group}="
+        value = values[0]
+    if value is MISSING or value == "???":
+        return None, "required"
+    if str(value).startswith("${recipe."):
+        return None, _BY_RECIPE
+    return (None, "") if value is None or value == {} else (spelled(value), "")
+
+
+@cache
+def _recipe_keys() -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for path in CONF.glob("recipe/*/*.yaml"):
+        keys |= _file_values(path)
+    return keys
+
+
+@cache
+def _file_values(path: Path) -> dict[str, Any]:
+    """With the files that its defaults list includes. A group's value is its option."""
+    own = yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+    values: dict[str, Any] = {}
+    for entry in own.pop("defaults", []):
+        if isinstance(entry, dict):
+            values |= {group.lstrip("/"): option for group, option in entry.items()}
+        elif (included := path.parent / f"{entry}.yaml").is_file():
+            values |= _file_values(included)
+    return values | flatten(own)
