@@ -1,10 +1,9 @@
 """Write docs/reference.md from the settings' own descriptions: python scripts/reference.py"""
 
-import itertools
 from pathlib import Path
 
 from trainer.config.help import first_sentence, opening
-from trainer.config.reference import Entry, entries
+from trainer.config.reference import Entry, entries, grouped
 from trainer.config.schema import MODULES
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
@@ -38,10 +37,10 @@ def table(rows: list[Entry]) -> list[str]:
 
 def train_section() -> list[str]:
     lines = []
-    for group, rows in itertools.groupby(entries("train"), lambda e: e.key.rpartition(".")[0]):
+    for group, rows in grouped(entries("train")):
         if group:
             lines += [f"### {group}", ""]
-        lines += table(list(rows))
+        lines += table(rows)
     return lines
 
 

@@ -4,7 +4,7 @@ import re
 import shutil
 import textwrap
 
-from trainer.config.reference import Entry, entries
+from trainer.config.reference import Entry, entries, grouped
 from trainer.config.schema import MODULES
 
 _KEY_WIDTH = 26
@@ -30,13 +30,15 @@ def help_text(command: str) -> str:
     width = max(60, min(100, shutil.get_terminal_size((100, 0)).columns))
     purpose, examples = opening(command)
     lines = [textwrap.fill(purpose, width), "", *(f"  {example}" for example in examples)]
-    heading = None
-    for entry in entries(command):
-        group = entry.key.rpartition(".")[0]
-        if group != heading:
-            lines += ["", f"{group}.*" if group else "Settings, written as key=value"]
-            heading = group
-        lines.append(_row(entry.key, _explanation(entry), width))
+    as_in_train = []
+    for group, rows in grouped(entries(command)):
+        if command != "train" and group not in ("", "data"):
+            as_in_train.append(f"{group}.*")
+            continue
+        lines += ["", f"{group}.*" if group else "Settings, written as key=value"]
+        lines += [_row(entry.key, _explanation(entry), width) for entry in rows]
+    if as_in_train:
+        lines += ["", textwrap.fill(f"`trainer --help` lists {', '.join(as_in_train)}.", width)]
     lines += ["", "For any command", *(_row(flag, text, width) for flag, text in _FLAGS.items())]
     if command == "train":
         lines += ["", "Commands, each with its own --help. train is the default."]
@@ -54,6 +56,7 @@ def _explanation(entry: Entry) -> str:
 def _row(key: str, text: str, width: int) -> str:
     start = f"  {key} ".ljust(_KEY_WIDTH)
     indent = " " * _KEY_WIDTH
-    return textwrap.fill(
-        text, width, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False
-    )
+    lines = textwrap.wrap(text, width - _KEY_WIDTH, break_on_hyphens=False)
+    if len(start) > _KEY_WIDTH:
+        start = f"{start.rstrip()}\n{indent}"
+    return start + f"\n{indent}".join(lines)

@@ -7,9 +7,9 @@ from typing import Any
 
 from hydra.errors import HydraException
 
+from trainer.config import GROUPS
 from trainer.config.arguments import Arguments
 from trainer.config.experiments import Experiment, find_file, read_experiment
-from trainer.config import GROUPS
 from trainer.config.groups import launcher_settings
 from trainer.config.overrides import FILE_KEY, Layer, as_layer, literal, sweep, unescaped
 from trainer.config.schema import FIELDS

@@ -3,6 +3,7 @@
 The defaults are read from conf/ as plain YAML, because Hydra is slow to import.
 """
 
+import itertools
 from dataclasses import MISSING
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,8 @@ from trainer.config.setting import Setting, field_default, flatten, group_class,
 from trainer.config.unused import is_ignored
 
 _BY_RECIPE = "set by the recipe"
+# The classes inherit these, which would put them before the keys that most readers look for.
+_LISTED_LAST = ("device", "precision", "plugins", "json")
 
 
 class Entry(NamedTuple):
@@ -44,7 +47,13 @@ def entries(command: str) -> list[Entry]:
         values = ", ".join(_options(key)) if is_group else _values(setting)
         default = _default(command, key)
         found.append(Entry(key, setting.description, values, _condition(setting), *default))
-    return sorted(found, key=lambda entry: "." in entry.key)
+    return sorted(found, key=lambda entry: ("." in entry.key, entry.key in _LISTED_LAST))
+
+
+def grouped(rows: list[Entry]) -> list[tuple[str, list[Entry]]]:
+    """By group, which is "" for the command's own keys."""
+    groups = itertools.groupby(rows, lambda entry: entry.key.rpartition(".")[0])
+    return [(group, list(members)) for group, members in groups]
 
 
 def _options(group: str) -> list[str]:
@@ -86,8 +95,10 @@ def _default(command: str, key: str) -> tuple[str | None, str]:
 
 @cache
 def _recipe_keys() -> dict[str, Any]:
+    """What the default recipe sets for any model."""
     keys: dict[str, Any] = {}
-    for path in CONF.glob("recipe/*/*.yaml"):
+    recipe = _file_values(CONF / "train.yaml")["recipe"]
+    for path in CONF.glob(f"recipe/{recipe}/*.yaml"):
         keys |= _file_values(path)
     return keys
 
