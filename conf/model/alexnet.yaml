@@ -9,5 +9,3 @@ lrn_alpha: 1e-4 # multiplies the sum of squares, as in section 3.3
 pool: max # average
 pool_overlap: true
 towers: two # one (half as wide), full (every layer reads all channels)
-mean: null # by default, that of the weights or of augment.normalize
-std: null

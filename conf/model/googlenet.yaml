@@ -9,5 +9,3 @@ lrn_alpha: 2e-5 # Caffe's 1e-4 over a window of 5; the paper gives none
 pool: max # average
 pool_overlap: true
 bottleneck: true # false is the naive module of Figure 2a
-mean: null # by default, that of the weights or of augment.normalize
-std: null

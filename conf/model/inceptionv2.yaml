@@ -6,5 +6,3 @@ init: he # small (before BatchNorm)
 activation: relu # tanh, sigmoid
 norm: batch # none
 pool: max # average
-mean: null # by default, that of the weights or of augment.normalize
-std: null

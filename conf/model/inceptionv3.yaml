@@ -7,5 +7,3 @@ activation: relu # tanh, sigmoid
 norm: batch # none
 pool: max # average
 factorize: true # false puts one 7x7 in place of each 1x7 and 7x1 pair
-mean: null # by default, that of the weights or of augment.normalize
-std: null

@@ -1,35 +1,48 @@
+from trainer.commands import Result
 from trainer.config.commands.summary import SummaryConfig
 from trainer.models.build import check_crop, meta_model
-from trainer.models.costs import count_parameters, layer_costs
+from trainer.models.costs import Layer, count_parameters, layer_costs
 from trainer.models.network import layer_by_layer
-from trainer.system.console import show
+from trainer.training.finetune import for_fine_tuning, read_init
 
 
-def run(config: SummaryConfig) -> None:
+def run(config: SummaryConfig) -> Result:
     crop = config.data.crop or config.model.size
+    if config.init:
+        source = read_init(config)
+        config = for_fine_tuning(config, source)
+        crop = config.data.crop or source.preprocessing.crop
     check_crop(config.model, crop)
     model = layer_by_layer(meta_model(config.model, config.classes, with_aux=False))
     parameters = count_parameters(model)
     with_heads = meta_model(config.model, config.classes, with_aux=config.loss.aux_weight > 0)
     aux_parameters = count_parameters(with_heads) - parameters
     layers, multiply_adds = layer_costs(model, (3, crop, crop))
-
-    width = max(len(layer["name"]) for layer in layers)
-    row = f"{{:<{width}}}  {{:<18}} {{:>14}} {{:>12}} {{:>15}}".format
-    lines = [row("layer", "type", "output", "parameters", "multiply-adds")]
-    for layer in layers:
-        counts = (
-            f"{count:,}" if count else "" for count in (layer["parameters"], layer["multiply_adds"])
-        )
-        lines.append(
-            row(layer["name"], layer["type"], "x".join(map(str, layer["shape"])), *counts).rstrip()
-        )
-    lines.append(row("total", "", "", f"{parameters:,}", f"{multiply_adds:,}"))
+    lines = _table(layers, parameters, multiply_adds)
     if aux_parameters:
         lines.append(f"auxiliary heads add {aux_parameters:,} parameters in training")
-    totals = {
+    result = {
         "parameters": parameters,
         "aux_parameters": aux_parameters,
         "multiply_adds": multiply_adds,
+        "layers": layers,
     }
-    show(totals | {"layers": layers}, lines, config.json)
+    return Result(result, lines)
+
+
+def _table(layers: list[Layer], parameters: int, multiply_adds: int) -> list[str]:
+    rows = [("layer", "type", "output", "parameters", "multiply-adds")]
+    for layer in layers:
+        shape = "x".join(map(str, layer["shape"]))
+        counts = _count(layer["parameters"]), _count(layer["multiply_adds"])
+        rows.append((layer["name"], layer["type"], shape, *counts))
+    rows.append(("total", "", "", _count(parameters), _count(multiply_adds)))
+    width = max(len(row[0]) for row in rows)
+    return [
+        f"{name:<{width}}  {kind:<18} {shape:>14} {weights:>12} {cost:>15}".rstrip()
+        for name, kind, shape, weights, cost in rows
+    ]
+
+
+def _count(number: int) -> str:
+    return f"{number:,}" if number else ""

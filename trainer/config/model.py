@@ -1,7 +1,7 @@
 """The `model.*` settings."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from trainer.config.setting import AT_LEAST_0, BELOW_1, IMAGE_SIDE, Affects, setting
@@ -63,41 +63,8 @@ def completed_model(model: ModelConfig, crop: int | None, given: Collection[str]
     return REGISTRIES["model"][model.name].completed(model, crop, "model.size" in given)
 
 
-_SHARED = {"name", "size", "dropout", "conv", "init", "activation", "norm", "pool"}
-MODEL_SETTINGS = {
-    "alexnet": _SHARED | {"lrn_alpha", "pool_overlap", "towers"},
-    "googlenet": _SHARED | {"lrn_alpha", "pool_overlap", "bottleneck"},
-    "inceptionv2": _SHARED,
-    "inceptionv3": _SHARED | {"factorize"},
-    "torchvision": {"name", "size", "arch"},
-}
-PAPER_INITS = {"alexnet": ("authors", "text"), "googlenet": ("caffe",)}
 SMALLEST_CROP = {"alexnet": 64, "inceptionv3": 75}
 
 
 def smallest_crop(model: ModelConfig) -> int:
     return SMALLEST_CROP.get(model.name, 32)
-
-
-def check_smallest_crop(model: ModelConfig, crop: int) -> None:
-    if crop < smallest_crop(model):
-        raise UserError(
-            f"data.crop={crop} is too small for {model.name}; use {smallest_crop(model)} or more"
-        )
-
-
-def check_model(model: ModelConfig, crop: int | None) -> None:
-    if model.name not in MODEL_SETTINGS:
-        return
-    unset = asdict(ModelConfig(model.name))
-    for key, value in asdict(model).items():
-        if key not in {"mean", "std", *MODEL_SETTINGS[model.name]} and value != unset[key]:
-            raise UserError(f"model={model.name} has no setting model.{key}; remove it")
-    if model.name == "torchvision" and not model.arch:
-        raise UserError("model=torchvision needs a network, such as model.arch=resnet50")
-    if model.norm == "lrn" and "lrn_alpha" not in MODEL_SETTINGS[model.name]:
-        raise UserError(f"model={model.name} has no LRN layers; use model.norm=batch or none")
-    inits = ("he", "small", *PAPER_INITS.get(model.name, ()))
-    if model.init not in inits:
-        raise UserError(f"model.init={model.init} is not one of {', '.join(inits)}")
-    check_smallest_crop(model, crop or model.size)

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import fields
-from typing import Any, cast
+from typing import Any
 
 import torch
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from torch import Tensor, nn
 
-from trainer.config import CONF
-from trainer.config.checks import check
+from trainer.config.checks import check_values
+from trainer.config.groups import option_values
 from trainer.config.model import ModelConfig
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
@@ -41,25 +39,20 @@ def create_model(
 
 
 def model_config(name: str, **settings: Any) -> ModelConfig:
-    """What `model=NAME` gives under the standard recipe, with `settings` on top."""
+    """The defaults of conf/model/NAME.yaml, with `settings` on top."""
     entry = MODELS[name]
-    own = {member.name for member in fields(ModelConfig)}
-    options = dict(MODELS.options[name])
-    for key in list(settings):
-        if key in options or ("options" in entry.settings and key not in own):
-            options[key] = settings.pop(key)
-        elif key not in own:
+    values = dict(option_values("model", name))
+    options = dict(MODELS.options[name]) | settings.pop("options", {})
+    known = {member.name for member in fields(ModelConfig)} - {"name"}
+    for key, value in settings.items():
+        if key in known and key not in options:
+            values[key] = value
+        elif "options" in entry.settings:
+            options[key] = value
+        else:
             raise UserError(f"model={name} has no setting '{key}'")
-    options |= settings.pop("options", {})
-    path = CONF / "model" / f"{name}.yaml"
-    defaults = OmegaConf.load(path) if path.is_file() else OmegaConf.create()
-    try:
-        merged = OmegaConf.merge(OmegaConf.structured(ModelConfig(name)), defaults, settings)
-    except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    config = cast(ModelConfig, OmegaConf.to_object(merged))
-    config.options = options
-    check(config)
+    config = ModelConfig(**values | {"options": options})
+    check_values(config)
     return entry.completed(config, crop=None, size_is_given="size" in settings)
 
 
@@ -137,27 +130,3 @@ def last_layer(model: nn.Module) -> str:
         if isinstance(layer, nn.Linear | nn.Conv2d) and not name.startswith(AUX_PREFIXES)
     ]
     return names[-1]
-
-
-def without_aux(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: value for name, value in weights.items() if not name.startswith(AUX_PREFIXES)}
-
-
-def check_weights(expected: Mapping[str, Tensor], given: Mapping[str, Tensor], where: str) -> None:
-    problems = {
-        # Older files have no such counters, and nothing reads them.
-        "lacks": [n for n in expected if n not in given and not n.endswith("num_batches_tracked")],
-        "has extra": [name for name in given if name not in expected],
-        "has other shapes for": [
-            f"{name} {list(given[name].shape)} (not {list(value.shape)})"
-            for name, value in expected.items()
-            if name in given and given[name].shape != value.shape
-        ],
-    }
-    parts = [
-        f"{what} {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else "")
-        for what, names in problems.items()
-        if names
-    ]
-    if parts:
-        raise UserError(f"{where}: it {'; '.join(parts)}; check model= and its settings")

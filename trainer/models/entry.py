@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from trainer.models.alexnet import Placement
 
 _EVERY_MODELS_SETTINGS = ("name", "size", "mean", "std")
-# AdamW's learning rates for fine-tuning. BatchNorm lets a network take larger steps.
-BATCHNORM_LR = 1e-3
-TRANSFORMER_LR = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +97,6 @@ class ModelEntry(ABC):
     def build_tower(self, config: ModelConfig, classes: int, placement: Placement) -> nn.Module:
         raise UserError(f"model={config.name} cannot be split")
 
-    def fine_tuning_lr(self, config: ModelConfig) -> float | None:
-        """AdamW's learning rate for fine-tuning. None keeps the recipe's optimizer."""
-        return None
+    def prefers_adamw(self, config: ModelConfig, has_own_lr: bool) -> bool:
+        """Whether fine-tuning takes AdamW in place of the recipe's optimizer."""
+        return False

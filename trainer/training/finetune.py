@@ -1,43 +1,167 @@
-"""`init=`: which of a source's tensors a new run starts from."""
+"""What a new run takes from `init=`, or from its network's own habits."""
 
-from torch import Tensor
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from torch import Tensor, nn
+
+from trainer.config.commands.train import TrainConfig
+from trainer.config.compose import recomposed
 from trainer.config.model import ModelConfig
-from trainer.models.build import AUX_PREFIXES, check_weights, meta_model
+from trainer.data.sampler import Sampler
+from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.models.anatomy import class_axes
+from trainer.models.build import check_crop, meta_model
+from trainer.models.registry import MODELS, smallest_crop
 from trainer.system.console import say
 from trainer.system.errors import UserError
-from trainer.weights.bundle import Weights
+from trainer.weights.bundle import Weights, check_tensors, with_normalization
+from trainer.weights.foreign import UnnamedNetwork
+from trainer.weights.sources import read_weights
+
+Config = TypeVar("Config", bound=TrainConfig)
 
 # Weights made under other values of these would load, and compute something else.
 _UNSEEN_IN_TENSORS = ("activation", "norm", "lrn_alpha", "pool", "pool_overlap")
+# These belong to a run rather than to its weights, so they are not inherited.
+_CHOSEN_BY_EACH_RUN = ("dropout", "conv", "init")
+# A user who gives one of these has chosen the optimizer.
+_OPTIMIZER_CHOICES = {"optimizer", "optimizer.nesterov", "optimizer.rate_in_momentum"}
+# AdamW's learning rates. Convolutions under BatchNorm bear larger steps than attention does.
+BATCHNORM_LR = 1e-3
+TRANSFORMER_LR = 1e-4
+
+
+def read_init(config: TrainConfig) -> Weights:
+    """The weights of `init=`. The default model is assumed only for a file that names none."""
+    assert config.init
+    try:
+        source = read_weights(config.init, config.model if _names_model(config) else None)
+    except UnnamedNetwork as unnamed:
+        source = read_weights(config.init, config.model)
+        if not meta_model(config.model, 2, False).state_dict().keys() <= source.tensors.keys():
+            raise unnamed from None
+    return replace(source, preprocessing=with_normalization(source.preprocessing, config.model))
+
+
+def for_fine_tuning(config: Config, source: Weights) -> Config:
+    """With the source's network, and an optimizer that suits it. What the user gave stays."""
+    given = set(config.given.keys)
+    if not _names_model(config):
+        config = recomposed(config, _implied_settings(source.model))
+    model = _inherited_model(config, source.model)
+    has_own_lr = bool(given & {"optimizer.lr", "recipe.lr"})
+    if not given & _OPTIMIZER_CHOICES and MODELS[model.name].prefers_adamw(model, has_own_lr):
+        config = recomposed(config, "optimizer=adamw")
+    config = replace(config, model=model)
+    if config.optimizer.name == "adamw" and not has_own_lr:
+        config.optimizer = replace(config.optimizer, lr=_adamw_lr(config))
+    return config
+
+
+def _names_model(config: TrainConfig) -> bool:
+    return "model" in config.given.keys
+
+
+def _implied_settings(model: ModelConfig) -> dict[str, Any]:
+    keys = {"name", *MODELS[model.name].settings} - {*_CHOSEN_BY_EACH_RUN, "options"}
+    return {"model": {key: getattr(model, key) for key in keys}}
+
+
+def _inherited_model(config: TrainConfig, source: ModelConfig) -> ModelConfig:
+    """The run's model, with the size and options of the source's where the user gave none."""
+    model, given = config.model, config.given.keys
+    if model.name != source.name:
+        return model
+    if "model.size" not in given:
+        follows_crop = MODELS[model.name].is_built_for_size(model)
+        size = config.data.crop if follows_crop and config.data.crop else source.size
+        model = replace(model, size=size)
+    options = {
+        key: value for key, value in source.options.items() if f"model.options.{key}" not in given
+    }
+    return replace(model, options=model.options | options)
+
+
+def _adamw_lr(config: TrainConfig) -> float:
+    if config.freeze:
+        return BATCHNORM_LR  # only a new head learns, and no trained weights can be harmed
+    layers = list(meta_model(config.model, 2, with_aux=False).modules())
+    has_attention = any("Attention" in type(layer).__name__ for layer in layers)
+    has_batchnorm = any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
+    return BATCHNORM_LR if has_batchnorm and not has_attention else TRANSFORMER_LR
 
 
 def inherited(
     source: Weights, reference: str, model: ModelConfig, classes: list[str], with_aux: bool
 ) -> dict[str, Tensor]:
+    """The source's tensors that the run starts from. The others are drawn afresh."""
+    entry, tensors = MODELS[model.name], source.tensors
     expected = meta_model(model, len(classes), with_aux).state_dict()
-    fresh: set[str] = set()
-    if source.classes != classes:
-        wider = meta_model(model, len(classes) + 1, with_aux).state_dict()
-        fresh = {name for name, value in expected.items() if value.shape != wider[name].shape}
-    for prefix in AUX_PREFIXES:
-        here, there = (
-            {name for name in tensors if name.startswith(prefix)}
-            for tensors in (expected, source.tensors)
-        )
+    fresh = set(class_axes(model, with_aux)) if source.classes != classes else set()
+    for head in {*entry.aux_heads, *MODELS[source.model.name].aux_heads}:
+        here = {name for name in expected if name.startswith(f"{head}.")}
+        there = {name for name in tensors if name.startswith(f"{head}.")}
         if not (here and there):
             fresh |= here | there
-    kept = {name: value for name, value in source.tensors.items() if name not in fresh}
+    if _is_same_network(model, source.model) and model.size != source.model.size:
+        tensors = entry.resized(model, len(source.classes), tensors)
+    kept = {name: value for name, value in tensors.items() if name not in fresh}
     wanted = {name: value for name, value in expected.items() if name not in fresh}
-    origin = source.model.arch and f"torchvision model.arch={source.model.arch}"
-    check_weights(
-        wanted, kept, f"init={reference} (model={origin or source.model.name}) does not fit"
-    )
+    origin = f"init={reference} ({_spelled(source.model)})"
+    check_tensors(wanted, kept, f"{origin} does not fit")
+    if model.name == source.model.name and not _is_same_network(model, source.model):
+        raise UserError(f"{origin} is not for {_spelled(model)}; leave out model=")
     for key in _UNSEEN_IN_TENSORS:
-        if (value := getattr(source.model, key)) != getattr(model, key) and (
-            key != "lrn_alpha" or model.norm == "lrn"
-        ):
+        value = getattr(source.model, key)
+        is_used = key != "lrn_alpha" or model.norm == "lrn"
+        if is_used and value != getattr(model, key):
             raise UserError(f"init={reference} was trained with model.{key}={value}; add that")
     layers = dict.fromkeys(name.split(".")[0] for name in expected if name in fresh)
     say(f"init: {len(kept)} tensors from {reference}; new in {', '.join(layers) or 'no layer'}")
     return kept
+
+
+def _is_same_network(first: ModelConfig, second: ModelConfig) -> bool:
+    """A tag after the dot names weights, and not another network."""
+    first_arch = str(first.arch).partition(".")[0]
+    second_arch = str(second.arch).partition(".")[0]
+    return first.name == second.name and first_arch == second_arch
+
+
+def _spelled(model: ModelConfig) -> str:
+    return f"model={model.name} model.arch={model.arch}" if model.arch else f"model={model.name}"
+
+
+def starting_preprocessing(config: TrainConfig, standard: Preprocessing) -> Preprocessing:
+    """For a run without `init=`: the network's own, in all that the user left alone."""
+    entry, given = MODELS[config.model.name], set(config.given.keys)
+    preprocessing = standard
+    if entry.has_own_preprocessing and standard.mean_image is None:
+        own = entry.preprocessing(config.model).at_crop(standard.crop)
+        if config.augment.crop != "square":
+            preprocessing = replace(preprocessing, resize=own.resize)
+        if "augment.normalize" not in given:
+            preprocessing = replace(preprocessing, mean=own.mean, std=own.std)
+        if "augment.interpolation" not in given:
+            preprocessing = replace(preprocessing, interpolation=own.interpolation)
+    return with_normalization(preprocessing, config.model)
+
+
+def with_possible_crops(config: Config, crop: int) -> Config:
+    """Checks the crop, and keeps it from growing if the network takes no smaller one."""
+    with_aux = config.loss.aux_weight > 0 and not config.freeze
+    model, augment = config.model, config.augment
+    check_crop(model, crop, with_aux)
+    # The crops depend only on the share of the run that has passed.
+    sampler = Sampler(1, 1, 100, config.seed, augment, crop, smallest_crop(model))
+    try:
+        for smaller in {sampler.crop_at(step) for step in range(sampler.steps)} - {crop}:
+            check_crop(model, smaller, with_aux)
+    except UserError:
+        problem = f"{model.arch or model.name} cannot take crops that grow to {crop} pixels"
+        if "augment.start_scale" in config.given.keys:
+            raise UserError(f"{problem}; use augment.start_scale=1") from None
+        say(f"{problem}, so all have that size")
+        return replace(config, augment=replace(augment, start_scale=1.0))
+    return config

@@ -1,27 +1,69 @@
 """Weights with all that is needed to use them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from trainer.config.model import ModelConfig
 from trainer.data.transforms.preprocessing import Preprocessing
-from trainer.models.build import check_weights, meta_model, without_aux
+from trainer.models.build import inference_tensors, meta_model
+from trainer.system.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     model: ModelConfig
     tensors: dict[str, Tensor]
+    # Empty for a backbone that was published without a classifier.
     classes: list[str]
     preprocessing: Preprocessing
     # The images that the run set aside for validation, when its data had no such split.
     held_out: list[str] = field(default_factory=list)
     # Plain JSON values by which `eval` knows the run's images. Empty if the source has none.
     data_record: dict[str, Any] = field(default_factory=dict)
+    # The checkpoint or export that they were read from. None for weights from elsewhere.
+    own_file: Path | None = None
 
     def check(self, reference: str) -> None:
-        expected = meta_model(self.model, len(self.classes), with_aux=False).state_dict()
-        where = f"{reference} does not fit {self.model.arch or self.model.name}"
-        check_weights(expected, without_aux(self.tensors), where)
+        """Refuses weights that cannot classify as they are."""
+        if not self.classes:
+            raise UserError(f"{reference} has no classifier; train one with init={reference}")
+        check_tensors(
+            meta_model(self.model, len(self.classes), with_aux=False).state_dict(),
+            inference_tensors(self.model, self.tensors),
+            f"{reference} does not fit {self.model.arch or self.model.name}",
+        )
+
+
+def with_normalization(preprocessing: Preprocessing, model: ModelConfig) -> Preprocessing:
+    """With `model.mean` and `model.std`, where they are set."""
+    if model.mean:
+        preprocessing = replace(preprocessing, mean=[255 * x for x in model.mean], mean_image=None)
+    if model.std:
+        preprocessing = replace(preprocessing, std=[255 * x for x in model.std])
+    return preprocessing
+
+
+def check_tensors(expected: Mapping[str, Tensor], given: Mapping[str, Tensor], where: str) -> None:
+    # Older files have no such counters, and nothing reads them.
+    needed = [name for name in expected if not name.endswith("num_batches_tracked")]
+    problems = {
+        "lacks": [name for name in needed if name not in given],
+        "has extra": [name for name in given if name not in expected],
+        "has other shapes for": [
+            f"{name} {list(given[name].shape)} (not {list(value.shape)})"
+            for name, value in expected.items()
+            if name in given and isinstance(value, Tensor) and given[name].shape != value.shape
+        ],
+    }
+    parts = [f"{what} {_first_few(names)}" for what, names in problems.items() if names]
+    if parts:
+        raise UserError(f"{where}: it {'; '.join(parts)}; check model= and its settings")
+
+
+def _first_few(names: list[str]) -> str:
+    listed = ", ".join(names[:3])
+    return f"{listed} and {len(names) - 3} more" if len(names) > 3 else listed

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trainer.config.model import ModelConfig
-from trainer.models.entry import TRANSFORMER_LR, ModelEntry
+from trainer.models.entry import ModelEntry
 from trainer.system.errors import UserError
 
 if TYPE_CHECKING:
@@ -24,6 +24,12 @@ def architectures() -> list[str]:
     import torchvision
 
     return torchvision.models.list_models(torchvision.models)
+
+
+def published_weights(arch: str) -> Any:
+    import torchvision
+
+    return torchvision.models.get_model_weights(arch).DEFAULT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,10 +97,10 @@ class TorchvisionModel(ModelEntry):
         normalize = "symmetric" if config.arch in WITH_AUX_HEADS else "imagenet"
         return Preprocessing.standard(config.size, normalize)
 
-    def fine_tuning_lr(self, config: ModelConfig) -> float | None:
-        # torchvision trained these with AdamW, and the recipe's SGD rate wrecks them.
+    def prefers_adamw(self, config: ModelConfig, has_own_lr: bool) -> bool:
+        # torchvision trained these with AdamW. A user's own rate is SGD's, as for all the others.
         is_modern = str(config.arch).startswith(("vit_", "swin_", "maxvit_", "convnext_"))
-        return TRANSFORMER_LR if is_modern else None
+        return is_modern and not has_own_lr
 
 
 def _patch_size(config: ModelConfig) -> int:

@@ -1,0 +1,90 @@
+"""What another trainer's file, or the config.json beside it, says about its weights."""
+
+import argparse
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainer.system.errors import UserError
+
+TIMM_CONFIG = "config.json"
+_PREPROCESSING_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A part is empty where the file is silent."""
+
+    arch: str | None = None
+    is_timm: bool = False
+    # Keyword arguments of `timm.create_model`.
+    options: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
+    # Under the keys of timm's `pretrained_cfg`.
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    # Whether a training script began with published weights.
+    began_pretrained: bool | None = None
+
+
+def origin_of(path: Path, contents: Mapping[str, Any]) -> Origin:
+    """A checkpoint that names its network speaks for itself; a folder may hold several."""
+    described = _from_checkpoint(contents)
+    if described.arch is None and path.with_name(TIMM_CONFIG).is_file():
+        return _from_timm_config(path.with_name(TIMM_CONFIG)) or described
+    return described
+
+
+def _from_checkpoint(contents: Mapping[str, Any]) -> Origin:
+    """Those of pytorch/examples, of torchvision's reference script and of timm's."""
+    saved = contents.get("args")
+    saved = vars(saved) if isinstance(saved, argparse.Namespace) else saved
+    # timm leaves at None, or empty, what it takes from the network's own metadata.
+    args = {key: value for key, value in saved.items() if value} if isinstance(saved, dict) else {}
+    names = (args.get("model"), contents.get("arch"))
+    arch = next((name for name in names if isinstance(name, str)), None)
+    if arch is None:
+        return Origin()
+    preprocessing = {key: args[key] for key in _PREPROCESSING_KEYS if key in args}
+    if "img_size" in args:
+        preprocessing.setdefault("input_size", [args["img_size"]])
+    if "val_crop_size" in args and "val_resize_size" in args:
+        preprocessing["input_size"] = [args["val_crop_size"]]
+        preprocessing["resize"] = args["val_resize_size"]
+    options = dict(args.get("model_kwargs", {}))
+    if "gp" in args:
+        options["global_pool"] = args["gp"]
+    if "bn_eps" in args:
+        options["bn_eps"] = args["bn_eps"]
+    return Origin(
+        arch=arch,
+        is_timm="state_dict_ema" in contents or ("state_dict" in contents and "model" in args),
+        options=options,
+        preprocessing=preprocessing,
+        began_pretrained=bool(args.get("weights") or args.get("pretrained")),
+    )
+
+
+def _from_timm_config(path: Path) -> Origin | None:
+    """None for the file of another library, which uses the same name."""
+    try:
+        config = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}); mend it or move it") from None
+    if not isinstance(config, dict) or not isinstance(config.get("architecture"), str):
+        return None
+    described = config.get("pretrained_cfg", config)  # older files are flat
+    names = config.get("label_names") or config.get("labels") or described.get("label_names") or []
+    if isinstance(names, dict):
+        names = [names[number] for number in sorted(names, key=int)]
+    options = dict(config.get("model_args") or {})
+    if "global_pool" in config:
+        options["global_pool"] = config["global_pool"]
+    return Origin(
+        arch=config["architecture"],
+        is_timm=True,
+        options=options,
+        classes=[str(name) for name in names],
+        preprocessing={key: described[key] for key in _PREPROCESSING_KEYS if described.get(key)},
+    )
