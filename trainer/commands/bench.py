@@ -34,7 +34,7 @@ def run(config: BenchConfig) -> None:
     settings = resolved(config, start["preprocessing"]["crop"], len(splits.train), launcher)
     job, batch = Job(settings, splits, start), config.batch_size
     sampler = job.sampler
-    tune_process(runtime, config.deterministic)
+    tune_process(runtime)
     with (
         open_source(splits.train, config.data, runtime.device) as source,
         explaining_out_of_memory(config),

@@ -41,7 +41,7 @@ def train_rank(mesh: Mesh, job: Job) -> list[dict[str, Any]]:
     config, signals = job.config, list[int]()
     with on_stop_signal(signals.append), explaining_out_of_memory(config):
         runtime = choose_runtime(config.device, config.precision)
-        tune_process(runtime, config.deterministic)
+        tune_process(runtime)
         progress = Progress.restore(job.start.get("progress"))
         announce(job, progress.step)
         with open_source(job.splits.train, config.data, runtime.device) as source:
