@@ -7,3 +7,5 @@ defaults:
 
 crops: 1
 devices: null
+split: null
+restrict_classes: false

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.photos import tinted, write
+from tests.photos import encoded, textured, tinted, write
 from trainer.analysis import features, search
 from trainer.analysis.codes import train_encoder
 from trainer.analysis.filters import first_layer
@@ -84,3 +84,15 @@ def test_neighbors_finds_the_query_and_reuses_features(
         assert trainer(*command, "top=30") == [result]
     write(Path("set/train/red/new.jpg"), tinted(2, 99))
     assert len(trainer(*command, "top=30")[0]["neighbors"]) == 25
+
+
+def test_neighbors_notices_an_edit_that_keeps_the_files_size(trainer, finished_run):
+    # More files than a sample of them would cover.
+    for number in range(600):
+        write(Path(f"set/red/{number:03}.bmp"), encoded(textured(8, 8, number), "BMP"))
+    query = write(Path("query.bmp"), encoded(textured(8, 8, 600), "BMP"))
+    words = f"checkpoint={finished_run}", "data.root=set", f"images={query}", "data.workers=0"
+    trainer("neighbors", *words)
+    shutil.copy(query, "set/red/001.bmp")
+    nearest = trainer("neighbors", *words)[0]["neighbors"][0]
+    assert (nearest["path"], nearest["distance"]) == ("set/red/001.bmp", pytest.approx(0, abs=1e-3))

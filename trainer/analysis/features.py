@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 import xxhash
-from torch import Tensor
 
+from trainer.data.contents import content_fingerprint
 from trainer.data.index import Index, Rows
 from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Inference
-from trainer.models.build import last_layer
+from trainer.evaluation.hidden import with_features
+from trainer.models.anatomy import feature_layer
 from trainer.system.console import progress
 from trainer.system.errors import UserError
 from trainer.system.files import cache_folder, folder_made_once
@@ -25,23 +26,19 @@ FEATURES = "features.npy"
 
 
 def features_of(
-    inference: Inference, unreadable: UnreadableFiles, source: BatchSource
+    weights: Weights, inference: Inference, unreadable: UnreadableFiles, source: BatchSource
 ) -> Iterator[tuple[Rows, np.ndarray]]:
     """Batches of rows and their features; those of an unreadable image are NaN."""
-    index, model = unreadable.index, inference.members[0].model
-    caught: list[Tensor] = []
-    head = model.get_submodule(last_layer(model))
-    with (
-        head.register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0])),
-        progress("features", len(index)) as bar,
-    ):
-        for rows, _, failures in inference.run(index, inference.batches(len(index)), source):
-            unreadable.add(failures)
-            hidden = caught.pop().float()  # still a grid when the last layer is a convolution
-            values = hidden.reshape(*hidden.shape[:2], -1).mean(2).cpu().numpy()
-            values[np.isin(rows, list(failures))] = np.nan
-            bar.update(len(rows))
-            yield rows, values
+    index = unreadable.index
+    head = inference.members[0].model.get_submodule(feature_layer(weights.model))
+    results = inference.run(index, inference.batches(len(index)), source)
+    with progress("features", len(index)) as bar:
+        for result, hidden in with_features(results, head):
+            unreadable.add(result.failures)
+            values = hidden.numpy()
+            values[np.isin(result.rows, list(result.failures))] = np.nan
+            bar.update(len(values))
+            yield result.rows, values
 
 
 def cached_features(
@@ -53,7 +50,7 @@ def cached_features(
     def fill(folder: Path) -> None:
         folder.mkdir()
         with (folder / FEATURES).open("wb") as file:
-            for rows, values in features_of(inference, unreadable, source):
+            for rows, values in features_of(weights, inference, unreadable, source):
                 if rows[0] == 0:
                     _check_space(folder, len(index) * values[0].nbytes)
                     header = {
@@ -82,9 +79,10 @@ def _key(weights: Weights, inference: Inference, index: Index) -> str:
         asdict(weights.model),
         preprocessing,
         inference.runtime.precision,
-        index.fingerprint(),
+        content_fingerprint(index),
     ]
     digest = xxhash.xxh3_128(json.dumps(described).encode())
-    for tensor in (*weights.tensors.values(), *([] if mean_image is None else [mean_image])):
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    for tensor in (*weights.tensors.values(), mean_image):
+        if isinstance(tensor, torch.Tensor):
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -1,40 +1,52 @@
 from pathlib import Path
 
 from trainer.analysis import report
+from trainer.commands import Result
 from trainer.config.commands.eval import EvalConfig
-from trainer.data.dataset import find_root
-from trainer.data.splits import open_validation
-from trainer.evaluation.classifier import read_ensemble
+from trainer.data.dataset import data_folders
+from trainer.data.selection import select_images
+from trainer.evaluation.classifier import announce_views, read_ensemble
 from trainer.evaluation.evaluator import Evaluator
-from trainer.evaluation.scoring import describe
+from trainer.evaluation.provenance import record_of
+from trainer.evaluation.scoring import describe_scores
 from trainer.parallel.launch import Launcher
-from trainer.system.console import is_first_rank, say, show
+from trainer.system.console import is_first_rank, say
 from trainer.system.files import refuse_inside
 from trainer.system.hardware import choose_runtime
 
 
-def run(config: EvalConfig) -> None:
-    root = find_root(config.data)
+def run(config: EvalConfig) -> Result:
+    folders = data_folders(config.data)
     precision = choose_runtime(config.device, config.precision).precision
     if config.output:
-        refuse_inside(Path(config.output), root)
+        for folder in folders:
+            refuse_inside(Path(config.output), folder)
         report.check_folder(Path(config.output))
     members = read_ensemble(config.checkpoint, config.model, config.data.crop)
-    index = open_validation(config.data, members[0].classes, [each.held_out for each in members])
-    evaluation = Evaluator(
-        members, index, config.data, config.device, precision, config.crops, config.batch_size
+    classes = members[0].classes
+    records = [record_of(weights, config.data) for weights in members]
+    selection = select_images(config.data, classes, records, config.split)
+    announce_views((weights.preprocessing for weights in members), config.crops)
+    if config.restrict_classes:
+        say(f"predicting among {len(selection.own_classes):,} of {len(classes):,} classes")
+    evaluator = Evaluator(
+        members,
+        selection.index,
+        config.data,
+        config.device,
+        precision,
+        config.crops,
+        config.batch_size,
+        selection.copies,
+        selection.own_classes if config.restrict_classes else None,
     )
-    scores = Launcher(config.device, config.devices).run(evaluation)
-    summary = scores.summary()
-    result = summary | {
-        "crops": config.crops,
-        "precision": precision,
-        "unreadable": scores.unreadable,
-    }
+    scores = Launcher(config.device, config.devices).run(evaluator)
     if config.output and is_first_rank():
-        report.write(Path(config.output), index, scores)
+        report.write(Path(config.output), selection.index, scores)
         say(f"report: {config.output}")
-    line = describe(summary["top1"], summary["top5"], summary["images"])
-    line += f", {config.crops} crop{'s' * (config.crops > 1)}"
-    line += f"; {len(scores.unreadable)} more could not be read" if scores.unreadable else ""
-    show(result, [line], config.json)
+    summary = scores.summary()
+    details = {"crops": config.crops, "precision": precision, "unreadable": scores.unreadable}
+    parts = [describe_scores(summary), "1 crop" if config.crops == 1 else f"{config.crops} crops"]
+    if scores.unreadable:
+        parts.append(f"{len(scores.unreadable):,} more could not be read")
+    return Result(summary | details, ["; ".join(parts)])

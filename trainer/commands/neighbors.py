@@ -1,72 +1,99 @@
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trainer.analysis.codes import cached_codes
 from trainer.analysis.features import FEATURES, cached_features, features_of
-from trainer.analysis.outputs import check_output, write_json, write_picture
+from trainer.analysis.outputs import check_output, own_records, write_json, write_picture
 from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.analysis.sheets import Tile, contact_sheet
+from trainer.commands import Result
 from trainer.config.commands.neighbors import NeighborsConfig
 from trainer.data.builtin.imagenet import ENGLISH
-from trainer.data.dataset import find_root
+from trainer.data.dataset import data_folders
 from trainer.data.index import Index
 from trainer.data.loading.source import cpu_source
 from trainer.data.loading.unreadable import UnreadableFiles
-from trainer.data.splits import open_images, open_trained_on
+from trainer.data.selection import open_trained_on
+from trainer.data.unlabelled import open_images
 from trainer.evaluation.classifier import Classifier, Inference, read_one
-from trainer.system.console import say, show
+from trainer.evaluation.provenance import record_of
+from trainer.system.console import say
 from trainer.system.files import refuse_inside
-from trainer.system.hardware import choose_runtime, tune_process
+from trainer.system.hardware import choose_runtime, tuned
+
+NEIGHBOR_KEYS = ["path", "class", "distance"]
 
 
-def run(config: NeighborsConfig) -> None:
-    root = find_root(config.data)
-    suffix = config.output and check_output(Path(config.output), ".png", ".json")
+def run(config: NeighborsConfig) -> Result:
+    folders = data_folders(config.data)
     if config.output:
-        refuse_inside(Path(config.output), root)
-    queries, runtime = open_images(config.images), choose_runtime(config.device, config.precision)
+        _check_file(Path(config.output))
+        for folder in folders:
+            refuse_inside(Path(config.output), folder)
+    queries = open_images(config.images)
+    runtime = choose_runtime(config.device, config.precision)
     weights = read_one(config.checkpoint, config.model, config.data.crop)
-    index = open_trained_on(config.data, weights.held_out)
-    tune_process(runtime)
-    classifier = Classifier.of(weights, runtime.device, config.data.crop)
-    inference = Inference([classifier], runtime, batch_size=config.batch_size)
-    with cpu_source(config.data.workers, runtime.device) as source:
-        batches = features_of(inference, UnreadableFiles(queries, 1), source)
-        wanted = np.concatenate([values for _, values in batches])
-        unreadable = UnreadableFiles(index, config.data.max_unreadable)
-        folder = cached_features(weights, inference, unreadable, source)
-    readable = np.isfinite(wanted[:, 0])
-    queries, matches = queries.select(readable), _search(folder, wanted[readable], config)
-
-    result, lines = [], []
-    for path, found in zip(queries.names(), matches, strict=True):
-        neighbors = [
-            {
-                "path": index.path(row),
-                "class": index.classes[index.labels[row]],
-                "distance": distance,
-            }
-            for row, distance in found
-        ]
-        result.append({"path": path, "neighbors": neighbors})
-        lines += [path, *(f"{each['distance']:10.4g}  {each['path']}" for each in neighbors)]
+    index = open_trained_on(config.data, record_of(weights, config.data))
+    with tuned(runtime):
+        classifier = Classifier.of(weights, runtime.device, config.data.crop)
+        inference = Inference([classifier], runtime, batch_size=config.batch_size)
+        with cpu_source(config.data.workers, runtime.device) as source:
+            batches = features_of(weights, inference, UnreadableFiles(queries, 1), source)
+            wanted = np.concatenate([values for _, values in batches])
+            unreadable = UnreadableFiles(index, config.data.max_unreadable)
+            cache = cached_features(weights, inference, unreadable, source)
+        readable = np.isfinite(wanted[:, 0])
+        matches = _search(cache, wanted[readable], config)
+    queries = queries.select(readable)
+    result = [
+        {"path": path, "neighbors": [_neighbor(index, *match) for match in found]}
+        for path, found in zip(queries.names(), matches, strict=True)
+    ]
     if config.output:
-        if suffix == ".json":
-            write_json(Path(config.output), result)
+        output = Path(config.output)
+        if _check_file(output) == ".json":
+            write_json(output, result)
         else:
             tiles = _tiles(queries, index, matches)
-            write_picture(Path(config.output), contact_sheet(tiles, 1 + len(matches[0])))
-        say(f"wrote {config.output}")
-    show(result, lines, config.json)
+            write_picture(output, contact_sheet(tiles, 1 + len(matches[0])))
+        say(f"wrote {output}")
+    return Result(result, _lines(result))
 
 
-def _search(folder: Path, wanted: np.ndarray, config: NeighborsConfig) -> list[Matches]:
+def _check_file(path: Path) -> str:
+    return check_output(path, ".png", ".json", own={".json": _is_our_json})
+
+
+def _is_our_json(path: Path) -> bool:
+    records = own_records(path, ["path", "neighbors"]) or []
+    lists = [record["neighbors"] for record in records]
+    if not lists or not all(isinstance(neighbors, list) and neighbors for neighbors in lists):
+        return False
+    found = (neighbor for neighbors in lists for neighbor in neighbors)
+    return all(isinstance(item, dict) and list(item) == NEIGHBOR_KEYS for item in found)
+
+
+def _search(cache: Path, wanted: np.ndarray, config: NeighborsConfig) -> list[Matches]:
     if not config.code_bits:
-        return nearest_features(np.load(folder / FEATURES, mmap_mode="r"), wanted, config.top)
-    encoder, rows, words = cached_codes(folder, config.code_bits)
-    found = (nearest_codes(words, code, config.top) for code in encoder(wanted))
-    return [[(int(rows[at]), distance) for at, distance in each] for each in found]
+        return nearest_features(np.load(cache / FEATURES, mmap_mode="r"), wanted, config.top)
+    codes = cached_codes(cache, config.code_bits)
+    found = (nearest_codes(codes.words, code, config.top) for code in codes.encoder(wanted))
+    return [[(int(codes.rows[at]), distance) for at, distance in matches] for matches in found]
+
+
+def _neighbor(index: Index, row: int, distance: float) -> dict[str, Any]:
+    values = index.path(row), index.classes[index.labels[row]], distance
+    return dict(zip(NEIGHBOR_KEYS, values, strict=True))
+
+
+def _lines(result: list[dict[str, Any]]) -> Iterator[str]:
+    for query in result:
+        yield query["path"]
+        for neighbor in query["neighbors"]:
+            yield f"{neighbor['distance']:10.4g}  {neighbor['path']}"
 
 
 def _tiles(queries: Index, index: Index, matches: list[Matches]) -> list[Tile]:

@@ -69,6 +69,11 @@ def repeats(contents: Contents) -> Mask:
     return repeated
 
 
+def hash_names(names: list[str], seed: int = 0) -> NDArray[np.uint64]:
+    hashes = (xxhash.xxh3_64_intdigest(os.fsencode(name), seed) for name in names)
+    return np.fromiter(hashes, np.uint64, len(names))
+
+
 def images_fingerprint(index: Index, contents: Contents) -> str:
     """Changes with the images, their order and their labels, but not with their names."""
     digest = xxhash.xxh3_128(json.dumps(index.classes).encode())

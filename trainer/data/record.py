@@ -2,7 +2,6 @@
 
 import base64
 import os
-import zlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -10,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.data.contents import Contents, Mask, among
+from trainer.data.contents import Contents, Mask, hash_names
+from trainer.data.index import Index
 from trainer.system.errors import UserError
 
 FORMAT = 1
@@ -24,10 +24,43 @@ class Coverage(StrEnum):
     SAMPLE = "sample"
     # An image that is not listed may have been trained on all the same.
     UNSURE = "unsure"
+    # It is not even known whether images were held out, as for an export of version 0.1.0.
+    NONE = "none"
 
 
 def _no_contents() -> Contents:
     return np.empty(0, np.uint64)
+
+
+@dataclass(frozen=True, eq=False)
+class HashedNames:
+    """File names that can be looked for but not read, because exports get published."""
+
+    exact: Contents = field(default_factory=_no_contents)
+    # Without letter case, and without the folders that all the names share.
+    loose: Contents = field(default_factory=_no_contents)
+
+    @classmethod
+    def of(cls, names: list[str]) -> Self:
+        return cls(hash_names(names), hash_names(_loosened(names))) if names else cls()
+
+    def __len__(self) -> int:
+        return len(self.exact)
+
+    def find(self, index: Index) -> Mask:
+        return np.isin(hash_names(index.names()), self.exact)
+
+    def find_alike(self, index: Index) -> Mask:
+        """Also under another root, or in another letter case."""
+        names = index.names()
+        exact = np.isin(hash_names(names), self.exact)
+        loose = np.isin(hash_names(_loosened(names)), self.loose)
+        return exact if exact.sum() >= loose.sum() else loose
+
+
+def _loosened(names: list[str]) -> list[str]:
+    folder = os.path.commonpath({name.rpartition("/")[0].lstrip("/") for name in names})
+    return [name.lstrip("/").removeprefix(f"{folder}/").casefold() for name in names]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,22 +75,20 @@ class DataRecord:
     validated: Contents = field(default_factory=_no_contents)
     validated_labels: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
     # The names of the validation images, when they were held out from the training split.
-    held_out: list[str] = field(default_factory=list)
+    held_out: HashedNames = field(default_factory=HashedNames)
     # The run was started by version 0.1.0, and resumes with that version's splits.
     as_released: bool = False
-
-    def was_trained_on(self, contents: Contents) -> Mask:
-        return among(contents, self.trained) | among(contents, self.inherited)
 
     def as_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "coverage": self.coverage.value,
-            "trained": _encoded(self.trained.astype("<u8").tobytes()),
-            "inherited": _encoded(self.inherited.astype("<u8").tobytes()),
-            "validated": _encoded(self.validated.astype("<u8").tobytes()),
-            "validated_labels": _encoded(self.validated_labels.astype("<i4").tobytes()),
-            "held_out": _encoded(os.fsencode("\0".join(self.held_out))),
+            "trained": _encoded(self.trained),
+            "inherited": _encoded(self.inherited),
+            "validated": _encoded(self.validated),
+            "validated_labels": _encoded(self.validated_labels, "<i4"),
+            "held_out": _encoded(self.held_out.exact),
+            "held_out_loosely": _encoded(self.held_out.loose),
             "as_released": self.as_released,
         }
 
@@ -68,23 +99,22 @@ class DataRecord:
                 raise UserError(
                     "the checkpoint's data_record is of a newer version; upgrade trainer"
                 )
-            names = os.fsdecode(_decoded(values["held_out"]))
             return cls(
                 Coverage(values["coverage"]),
-                np.frombuffer(_decoded(values["trained"]), "<u8"),
-                np.frombuffer(_decoded(values["inherited"]), "<u8"),
-                np.frombuffer(_decoded(values["validated"]), "<u8"),
-                np.frombuffer(_decoded(values["validated_labels"]), "<i4"),
-                names.split("\0") if names else [],
+                _decoded(values["trained"]),
+                _decoded(values["inherited"]),
+                _decoded(values["validated"]),
+                _decoded(values["validated_labels"], "<i4"),
+                HashedNames(_decoded(values["held_out"]), _decoded(values["held_out_loosely"])),
                 values["as_released"],
             )
-        except (KeyError, TypeError, ValueError, zlib.error) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"the checkpoint's data_record is damaged ({error})") from None
 
 
-def _encoded(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data, 1)).decode()
+def _encoded(values: np.ndarray, dtype: str = "<u8") -> str:
+    return base64.b64encode(values.astype(dtype).tobytes()).decode()
 
 
-def _decoded(text: str) -> bytes:
-    return zlib.decompress(base64.b64decode(text))
+def _decoded(text: str, dtype: str = "<u8") -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), dtype)

@@ -1,11 +1,8 @@
 """A data set -> the images that a run trains and validates on, with one map of classes."""
 
-import glob
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,9 +20,8 @@ from trainer.data.contents import (
     repeats,
 )
 from trainer.data.dataset import Dataset, describe, find_dataset, find_dataset_as_released
-from trainer.data.index import Entry, Index, Rows
-from trainer.data.layouts.tree import IMAGE_NAME, Tree
-from trainer.data.record import Coverage, DataRecord
+from trainer.data.index import Index, Rows
+from trainer.data.record import Coverage, DataRecord, HashedNames
 from trainer.system.console import say
 from trainer.system.errors import UserError
 
@@ -97,6 +93,12 @@ class Splits:
             return np.zeros(len(self.val), bool)
         return among(self.val_contents, np.concatenate([self.train_contents, self.inherited]))
 
+    def left_out_copies(self) -> Mask | None:
+        """The left-out fold's images that the starting weights were trained on."""
+        if self.left_out is None or self.train_contents is None:
+            return None
+        return among(contents_of(self.left_out), self.inherited)
+
     def inheriting(self, earlier: DataRecord) -> Self:
         """For a new run that starts from weights which were trained on `earlier`'s images."""
         seen = np.concatenate([self.inherited, earlier.trained, earlier.inherited])
@@ -119,10 +121,10 @@ class Splits:
     def data_record(self) -> DataRecord:
         coverage = Coverage.SAMPLE
         if self.train_contents is None or self.val_contents is None:
-            trained = contents_of(self.train.select(_sample(self.train)))
+            trained = contents_of(self.train.select(sample_rows(self.train)))
         elif len(self.train) > SEARCH_LIMIT:
             copied = self.val_contents[self._seen_in_training()]
-            trained = np.concatenate([self.train_contents[_sample(self.train)], copied])
+            trained = np.concatenate([self.train_contents[sample_rows(self.train)], copied])
         else:
             coverage = Coverage.ALL
             trained = self.train_contents
@@ -130,7 +132,7 @@ class Splits:
             coverage if is_known(self.train) else Coverage.UNSURE,
             np.unique(trained),
             self.inherited,
-            held_out=self.val.names() if self.val.held_out else [],
+            held_out=HashedNames.of(self.val.names() if self.val.held_out else []),
             as_released=self.as_released,
         )
         if self.val_contents is None:
@@ -166,7 +168,7 @@ def _consequence(copies: Mask) -> str:
     return f"the score on the other {(~copies).sum():,} chooses best.pt"
 
 
-def _sample(index: Index) -> Rows:
+def sample_rows(index: Index) -> Rows:
     """The first image of each class is among them, so that no class's folder passes for new."""
     return np.union1d(index.spaced(SAMPLE), np.unique(index.labels, return_index=True)[1])
 
@@ -206,7 +208,7 @@ def restore_splits(
     if saved.data_record:
         record = DataRecord.from_json(saved.data_record)
     else:
-        record = DataRecord(held_out=saved.held_out, as_released=True)
+        record = DataRecord(held_out=HashedNames.of(saved.held_out), as_released=True)
     if record.as_released:
         dataset = find_dataset_as_released(data)
     else:
@@ -280,15 +282,10 @@ def _training_parts(dataset: Dataset, at_any_size: bool) -> tuple[Part, Part | N
 
 def _held_out_choices(train: Part, holdout: float, earlier: DataRecord) -> Iterator[Mask]:
     if earlier.held_out:
-        yield named(train.images, earlier.held_out)
+        yield earlier.held_out.find(train.images)
     yield strata.held_out(train.images, holdout, None if earlier.as_released else train.contents)
     if earlier.held_out and train.contents is not None:  # the files may have been renamed
         yield among(train.contents, earlier.validated)
-
-
-def named(index: Index, names: list[str]) -> Mask:
-    wanted = set(names)
-    return np.array([name in wanted for name in index.names()], bool)
 
 
 def open_test(data: DataConfig, known: list[str]) -> Index:
@@ -314,87 +311,13 @@ def open_for_packing(data: DataConfig, as_released: bool = False) -> dict[str, I
     return {name: found[name] for name in ("train", "val", "test") if found.get(name)}
 
 
-def open_trained_on(data: DataConfig, held_out: list[str]) -> Index:
-    index = _old_split(data, "train")
-    if index is None:
-        raise _nothing_found(data, "training")
-    return index.select(~_among(index, held_out))
+def open_images(patterns: list[str]) -> Index:
+    from trainer.data import unlabelled
+
+    return unlabelled.open_images(patterns)
 
 
 def open_validation(data: DataConfig, known: list[str], set_aside: list[list[str]]) -> Index:
-    """What `eval` scores. `set_aside` has the images that each checkpoint's run held out."""
-    index = _old_split(data, "val")
-    lists = [names for names in set_aside if names]
-    # An ensemble may be scored only on images that none of its members trained on.
-    held_out = sorted(set(lists[0]).intersection(*lists)) if lists else []
-    if lists and not held_out and (index is None or index.held_out):
-        raise UserError("the runs held out no image in common; put the images to score under val/")
-    if index is None:
-        index = _without_validation_split(data, held_out)
-    elif index.held_out and held_out and set(index.names()) != set(held_out):
-        raise UserError(
-            f"{index.root} holds out other images than the checkpoint's run did; "
-            "score on the data that it trained on"
-        )
-    return classes.matched(index, known, "the checkpoint")
+    from trainer.data.selection import select_images
 
-
-def _without_validation_split(data: DataConfig, held_out: list[str]) -> Index:
-    index = _old_split(data, "train")
-    if index is None:
-        raise _nothing_found(data, "validation")
-    chosen = _among(index, held_out)
-    found = int(chosen.sum())
-    if found > len(held_out) / 2:
-        gone = f"; {len(held_out) - found:,} more are gone" if found < len(held_out) else ""
-        say(f"val: scoring the {found:,} images that the run held out{gone}")
-        return index.select(chosen)
-    if found:
-        raise UserError(
-            f"only {found} of the {len(held_out)} images that the run held out are in "
-            f"{index.root}; restore them, or put the images to score under val/"
-        )
-    if "unsplit" not in index.layout:
-        raise UserError(f"{index.root} has a training split but no validation split to score")
-    say("val: there is no such split, so every image is scored")
-    return index
-
-
-def _among(index: Index, names: list[str]) -> np.ndarray:
-    wanted = set(names)
-    return (
-        np.array([name in wanted for name in index.names()])
-        if wanted
-        else np.zeros(len(index), bool)
-    )
-
-
-def open_images(patterns: list[str]) -> Index:
-    """Unlabelled images, from files, folders and globs."""
-    tree, paths = Tree(Path()), []
-    for pattern in patterns:
-        literal = os.path.lexists(pattern)
-        found: list[str] = []
-        for match in [pattern] if literal else sorted(glob.glob(pattern, recursive=True)):
-            if os.path.isdir(match):
-                found += tree.images(match)
-            elif literal or IMAGE_NAME.search(match):
-                found.append(match)
-        if not found:
-            raise UserError(
-                f"images={pattern} {'holds no images' if literal else 'matches nothing'}"
-            )
-        paths += found
-    entries = (Entry(path, "") for path in dict.fromkeys(paths))
-    return replace(Index.build(Path(), "files", entries), root="")
-
-
-def _nothing_found(data: DataConfig, which: str) -> UserError:
-    return UserError(
-        f"found no {which} images in {data.root}; "
-        "expected train/CLASS/ and val/CLASS/, or another layout of docs/data.md"
-    )
-
-
-def _old_split(data: DataConfig, split: str) -> Index | None:
-    return find_dataset(data, (split,)).splits.get(split)
+    return select_images(data, known).index

@@ -3,13 +3,10 @@
 Both are chosen among the distinct images, and each copy goes where its original does.
 """
 
-import os
-
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from trainer.data.contents import UNKNOWN, Contents, Mask
+from trainer.data.contents import UNKNOWN, Contents, Mask, hash_names
 from trainer.data.index import Index, Rows
 from trainer.system.errors import UserError
 
@@ -66,5 +63,5 @@ def _originals(index: Index, contents: Contents | None) -> Rows:
 def _shuffled_by_class(index: Index, originals: Rows, seed: int) -> Rows:
     """The originals grouped by class, in an order that depends only on their names and the seed."""
     rows = np.flatnonzero(originals == np.arange(len(index)))
-    keys = [xxhash.xxh3_64_intdigest(os.fsencode(name), seed) for name in index.names(rows)]
-    return rows[np.lexsort((np.array(keys, np.uint64), index.labels[rows]))]
+    keys = hash_names(index.names(rows), seed)
+    return rows[np.lexsort((keys, index.labels[rows]))]

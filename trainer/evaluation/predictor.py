@@ -1,25 +1,51 @@
-"""Naming unlabelled photos: the `predict` command, and `trainer.load` from Python."""
+"""Trained networks on unlabelled images: the `predict` command, and `trainer.load` from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from io import IOBase
 from os import PathLike, fspath
 from typing import TypedDict
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
 
 from trainer.config.inference import CROPS
 from trainer.config.model import ModelConfig
 from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.source import cpu_source
-from trainer.data.splits import open_images
-from trainer.evaluation.classifier import Classifier, Inference, read_ensemble
+from trainer.data.loading.unreadable import failed_rows
+from trainer.data.unlabelled import image_paths, index_of_files
+from trainer.evaluation.classifier import (
+    Classifier,
+    Inference,
+    InMemory,
+    Results,
+    announce_views,
+    cut_views,
+    read_ensemble,
+)
+from trainer.evaluation.hidden import with_features
+from trainer.models.anatomy import feature_layer
+from trainer.models.network import layer_by_layer
 from trainer.system.console import progress, say
 from trainer.system.errors import UserError
-from trainer.system.hardware import Runtime
+from trainer.system.hardware import Runtime, tuned
 
-# Fewer images than this are decoded sooner than workers can start.
-FEW_IMAGES = 32
+# Fewer files than this are decoded sooner than workers can start.
+FEW_FILES = 32
+
+Images = str | PathLike[str] | InMemory | Iterable["Images"]
 
 
 class Prediction(TypedDict):
-    """Best first. `names` is `classes` with ImageNet's wnids in English."""
+    """Best first. `names` is `classes` with ImageNet's wnids in English.
+
+    `path` is empty for an image that came from no file.
+    """
 
     path: str
     classes: list[str]
@@ -28,6 +54,12 @@ class Prediction(TypedDict):
 
 
 class Predictor:
+    """A trained network, or an ensemble, with its classes and preprocessing.
+
+    Its methods take files, folders, globs, Pillow images, uint8 arrays in RGB order ([H, W],
+    [H, W, C] or [N, H, W, C]) and lists of those, and answer in the order given.
+    """
+
     def __init__(
         self,
         checkpoints: Sequence[str],
@@ -35,47 +67,186 @@ class Predictor:
         model: ModelConfig | None = None,
         crop: int | None = None,
     ) -> None:
-        weights = read_ensemble(checkpoints, model, crop)
-        self.classes, self.runtime = weights[0].classes, runtime
-        self.members = [Classifier.of(each, runtime.device, crop) for each in weights]
+        ensemble = read_ensemble(checkpoints, model, crop)
+        self.classes = ensemble[0].classes
+        self.runtime = runtime
+        self.members = [Classifier.of(weights, runtime.device, crop) for weights in ensemble]
+        self._config = ensemble[0].model
+        self._inferences: dict[tuple[int, int | None], Inference] = {}
+
+    @cached_property
+    def module(self) -> nn.Module:
+        """The network itself, in eval mode: layer by layer, and with weights that take gradients.
+
+        `predict` and `features` run this same module, so they see its hooks and any change to it.
+        """
+        model = layer_by_layer(self._only_member("module").model).requires_grad_()
+        # Pruning and other tools call view() on weights, which channels_last order breaks.
+        return model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload, unused-ignore]
 
     def predict(
         self,
-        *images: str | PathLike[str],
+        *images: Images,
         top: int = 5,
         crops: int = 1,
         batch_size: int | None = None,
         workers: int | None = None,
     ) -> list[Prediction]:
-        """Files, folders or globs. An unreadable file is named on stderr and left out."""
-        if crops not in CROPS:
-            raise UserError(f"crops={crops} is not one of {CROPS}")
-        index = open_images([fspath(each) for each in images])
-        inference = Inference(self.members, self.runtime, crops, batch_size)
-        predictions: list[Prediction] = []
-        workers = 0 if workers is None and len(index) < FEW_IMAGES else workers
-        with (
-            cpu_source(workers, self.runtime.device) as source,
-            progress("predict", len(index)) as bar,
-        ):
-            for rows, scores, failures in inference.run(
-                index, inference.batches(len(index)), source
-            ):
-                best, numbers = scores.exp().topk(min(top, len(self.classes)))
-                for row, values, chosen in zip(
-                    rows.tolist(), best.tolist(), numbers.tolist(), strict=True
-                ):
-                    if row in failures:
-                        say(f"skipped {index.path(row)}: {failures[row]}")
-                        continue
-                    classes = [self.classes[number] for number in chosen]
-                    names = [ENGLISH.get(name, name) for name in classes]
-                    predictions.append(
-                        Prediction(
-                            path=index.path(row), classes=classes, names=names, probabilities=values
-                        )
-                    )
-                bar.update(len(rows))
+        """The likeliest classes. An unreadable file is named on stderr and left out."""
+        if top < 1:
+            raise UserError(f"top={top} must be 1 or more")
+        items = _expanded(images)
+        predictions: dict[int, Prediction] = {}
+        with self._running(items, self._inference(crops, batch_size), workers) as results:
+            for positions, log_probabilities, failures in results:
+                best, labels = log_probabilities.exp().topk(min(top, len(self.classes)))
+                guesses = zip(positions.tolist(), labels.tolist(), best.tolist(), strict=True)
+                for at, chosen, probabilities in guesses:
+                    if at in failures:
+                        say(f"skipped {_path_of(items[at])}: {failures[at]}")
+                    else:
+                        predictions[at] = self._prediction(items[at], chosen, probabilities)
         if not predictions:
             raise UserError("none of the images could be read")
-        return predictions
+        return [predictions[at] for at in sorted(predictions)]
+
+    def features(
+        self, *images: Images, batch_size: int | None = None, workers: int | None = None
+    ) -> Tensor:
+        """The last hidden layer for each image's central view: float32 [images, width], on the CPU.
+
+        An unreadable file is an error, because leaving it out would shift the rows.
+        """
+        head = self._only_member("features").model.get_submodule(self._feature_layer)
+        items = _expanded(images)
+        positions, parts = [], []
+        with (
+            self._running(items, self._inference(1, batch_size), workers) as results,
+            closing(with_features(results, head)) as batches,
+        ):
+            for result, values in batches:
+                _refuse_unreadable(items, result.failures)
+                positions.append(result.rows)
+                parts.append(values)
+        return torch.cat(parts)[np.argsort(np.concatenate(positions))]
+
+    def preprocess(self, *images: Images) -> Tensor:
+        """What `module` takes: normalised float32 [images, 3, crop, crop], on its device."""
+        self._only_member("preprocess")
+        [to_input] = self._inference(1, None).inputs
+        device = self.runtime.device
+        items = _expanded(images)
+        inputs = []
+        with cpu_source(0, device) as source:
+            for item in items:
+                if isinstance(item, str):
+                    request = BatchRequest(np.arange(1), to_input.views)
+                    [batch] = source.batches(index_of_files([item]), [request])
+                    _refuse_unreadable([item], failed_rows(batch))
+                    inputs.append(to_input(batch.pixels))
+                else:
+                    inputs.append(to_input(cut_views([item], to_input.views).to(device)))
+        return torch.cat(inputs).contiguous()
+
+    @cached_property
+    def _feature_layer(self) -> str:
+        return feature_layer(self._config)
+
+    def _only_member(self, wanted: str) -> Classifier:
+        if len(self.members) > 1:
+            raise UserError(f"an ensemble has no single {wanted}; load one checkpoint")
+        return self.members[0]
+
+    def _inference(self, crops: int, batch_size: int | None) -> Inference:
+        """Kept between calls, because cutting a mean image into views takes a while."""
+        if crops not in CROPS:
+            raise UserError(f"crops={crops} is not one of {CROPS}")
+        if batch_size is not None and batch_size < 1:
+            raise UserError(f"batch_size={batch_size} must be 1 or more")
+        if (crops, batch_size) not in self._inferences:
+            announce_views((member.preprocessing for member in self.members), crops)
+            inference = Inference(self.members, self.runtime, crops, batch_size)
+            self._inferences[crops, batch_size] = inference
+        return self._inferences[crops, batch_size]
+
+    def _prediction(
+        self, item: str | InMemory, labels: list[int], probabilities: list[float]
+    ) -> Prediction:
+        classes = [self.classes[label] for label in labels]
+        names = [ENGLISH.get(name, name) for name in classes]
+        return Prediction(
+            path=_path_of(item), classes=classes, names=names, probabilities=probabilities
+        )
+
+    @contextmanager
+    def _running(
+        self, items: list[str | InMemory], inference: Inference, workers: int | None
+    ) -> Iterator[Iterator[Results]]:
+        """Results whose rows are positions in `items`. The caller may have called `train()`."""
+        layers = self.module.modules() if "module" in vars(self) else ()
+        in_training = [layer for layer in layers if layer.training]
+        for layer in in_training:
+            layer.training = False
+        try:
+            with tuned(self.runtime), closing(_results(items, inference, workers)) as results:
+                yield results
+        finally:
+            for layer in in_training:
+                layer.training = True
+
+
+def _results(
+    items: list[str | InMemory], inference: Inference, workers: int | None
+) -> Generator[Results, None, None]:
+    files = {at: item for at, item in enumerate(items) if isinstance(item, str)}
+    in_memory = {at: item for at, item in enumerate(items) if not isinstance(item, str)}
+    positions = np.array(list(in_memory))
+    for result in inference.run_in_memory(list(in_memory.values())):
+        yield result._replace(rows=positions[result.rows])
+    if not files:
+        return
+    if workers is None and len(files) < FEW_FILES:
+        workers = 0
+    index = index_of_files(files.values())
+    positions = np.array(list(files))
+    with (
+        cpu_source(workers, inference.runtime.device) as source,
+        progress("predict", len(index)) as bar,
+    ):
+        for result in inference.run(index, inference.batches(len(index)), source):
+            failures = {int(positions[row]): why for row, why in result.failures.items()}
+            yield Results(positions[result.rows], result.log_probabilities, failures)
+            bar.update(len(result.rows))
+
+
+def _expanded(images: Iterable[Images]) -> list[str | InMemory]:
+    items = list(_flattened(images))
+    if not items:
+        raise UserError("no image was given")
+    return items
+
+
+def _flattened(images: Iterable[Images]) -> Iterator[str | InMemory]:
+    for item in images:
+        if isinstance(item, str | PathLike):
+            yield from image_paths(fspath(item))
+        elif isinstance(item, np.ndarray) and item.ndim == 4:
+            yield from item
+        elif isinstance(item, Image.Image | np.ndarray):
+            yield item
+        elif isinstance(item, Iterable) and not isinstance(item, Tensor | bytes | IOBase):
+            yield from _flattened(item)
+        else:
+            raise UserError(
+                f"an image must be a path, a Pillow image or a uint8 NumPy array, "
+                f"not a value of type {type(item).__name__}"
+            )
+
+
+def _path_of(item: str | InMemory) -> str:
+    return item if isinstance(item, str) else str(getattr(item, "filename", ""))
+
+
+def _refuse_unreadable(items: Sequence[str | InMemory], failures: dict[int, str]) -> None:
+    for at, why in failures.items():
+        raise UserError(f"cannot read {_path_of(items[at])}: {why}")

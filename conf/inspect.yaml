@@ -1,0 +1,6 @@
+defaults:
+  - shared/hydra
+  - data: root
+  - _self_
+
+output: null

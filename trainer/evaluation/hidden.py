@@ -1,0 +1,32 @@
+"""Reading a network's last hidden layer while it runs."""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainer.evaluation.classifier import Results
+
+
+def with_features(
+    results: Iterator[Results], head: nn.Module
+) -> Generator[tuple[Results, Tensor], None, None]:
+    """Each batch of one-view `results`, with what `head` was given: float32 [images, width]."""
+    caught: list[Tensor] = []
+
+    def catch(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        caught.append(_pooled(inputs[0].float(), layer))
+
+    with head.register_forward_pre_hook(catch):
+        for result in results:
+            # A head that is called more than once gives the logits on its last call.
+            yield result, caught[-1].cpu()
+            caught.clear()
+
+
+def _pooled(hidden: Tensor, head: nn.Module) -> Tensor:
+    """A head may get a grid or a row of tokens, and pool its outputs afterwards."""
+    if isinstance(head, nn.Linear):
+        hidden = hidden.movedim(-1, 1)
+    return torch.mean(hidden.reshape(*hidden.shape[:2], -1), 2)
