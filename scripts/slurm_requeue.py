@@ -28,7 +28,8 @@ import os, time, pathlib, torch, trainer
 @trainer.register_model("paced")
 class Paced(torch.nn.Sequential):
     def __init__(self, classes):
-        super().__init__(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, classes))
+        pool = torch.nn.AdaptiveAvgPool2d(2)
+        super().__init__(pool, torch.nn.Flatten(), torch.nn.Linear(12, classes))
 
     def forward(self, images):
         if self.training and torch.is_grad_enabled() and os.path.exists("slow"):
@@ -41,7 +42,7 @@ SETTINGS = [*WORDS.split(), "device=cpu"]
 
 
 def output_of(*command: str) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
 def wait_until(condition: Callable[[], object], job: str) -> None:

@@ -110,7 +110,7 @@ def _typed(job: Job, now: time.struct_time) -> tuple[DictConfig, Given, dict[str
     base = defaults(job.command, choices, job.folders)
     settings = _with_options(settings, base)
     for key in settings:
-        _check_key(job.command, key)
+        _check_key(job.command, key, base)
     values = {k: v for k, v in (base.values | settings).items() if v is not Removed.KEY}
     values = _resolved(values, job, base, now)
     schema = OmegaConf.structured(SCHEMAS[job.command])
@@ -155,10 +155,11 @@ def _with_options(settings: Layer, base: Defaults) -> Layer:
     return full
 
 
-def _check_key(command: str, key: str) -> None:
+def _check_key(command: str, key: str, base: Defaults) -> None:
     group, options, _ = key.partition(".options.")
     if key not in FIELDS[command] and not (options and f"{group}.options" in FIELDS[command]):
-        raise UserError(_explain_unknown(command, key))
+        short = [name.replace(".options.", ".") for name in base.values if ".options." in name]
+        raise UserError(_explain_unknown(command, key, short))
 
 
 def _resolved(values: Layer, job: Job, base: Defaults, now: time.struct_time) -> Layer:
@@ -227,8 +228,8 @@ def _explain(error: Exception, command: str) -> str:
     return f"{key}: {message}" if key else f"cannot read the settings: {message}"
 
 
-def _explain_unknown(command: str, key: str) -> str:
-    others = [name for name in FIELDS[command] if name != key]
+def _explain_unknown(command: str, key: str, options: Sequence[str] = ()) -> str:
+    others = [name for name in (*FIELDS[command], *options) if name != key]
     close = difflib.get_close_matches(key, others, n=1, cutoff=0.8)
     close = close or [name for name in others if name.endswith(f".{key}")]
     advice = f"did you mean '{close[0]}'?" if close else f"see `trainer {command} --help`"

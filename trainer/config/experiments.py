@@ -14,12 +14,12 @@ from omegaconf.errors import OmegaConfBaseException
 from trainer.config import GROUPS
 from trainer.config.overrides import Layer, as_layer
 from trainer.config.schema import FIELDS, SCHEMAS
-from trainer.config.setting import Affects, field_default, flatten
+from trainer.config.setting import Affects, as_dict, field_default, flatten
 from trainer.system.errors import UserError
 
 _RUN_FILE = "config.yaml"
 _WORKED_OUT = "# worked out: "
-_MAY_BE_WORKED_OUT = ("optimizer.lr", "data.crop", "compile")
+_MAY_BE_WORKED_OUT = ("optimizer.lr", "optimizer.muon_decay", "data.crop")
 # A run's file has a value for each of these, which no partial file or --cfg job has.
 _IN_EVERY_RUN = (
     "model",
@@ -31,7 +31,7 @@ _IN_EVERY_RUN = (
     "output",
 )
 # The share of the recipe's learning rate at which version 0.1.0 fine-tuned.
-_FIRST_FINE_TUNING_SCALE = 0.1
+_FIRST_FINE_TUNING_SCALE = 0.5
 
 
 class Experiment(NamedTuple):
@@ -41,12 +41,10 @@ class Experiment(NamedTuple):
 
 def worked_out_comment(config: Any) -> str:
     """A line for a run's config.yaml. A new run from it works these out again, unless edited."""
-    values = {
-        "optimizer.lr": config.optimizer.lr,
-        "data.crop": config.data.crop,
-        "compile": config.compile,
-    }
-    derived = {key: value for key, value in values.items() if key not in config.given.keys}
+    values = flatten(as_dict(config))
+    job = config.given.job
+    asked = job.from_file | job.typed if job else {}
+    derived = {key: values.get(key) for key in _MAY_BE_WORKED_OUT if asked.get(key) is None}
     return f"{_WORKED_OUT}{json.dumps(derived | {'output': config.output})}\n"
 
 
@@ -120,7 +118,7 @@ def _worked_out(path: Path, settings: Layer) -> list[str]:
             recorded = flatten(json.loads(line.removeprefix(_WORKED_OUT)))
             return [key for key, value in recorded.items() if settings.get(key) == value]
     # Version 0.1.0 wrote no such line.
-    keys = []
+    keys = ["compile"]
     is_in_run_folder = path.name == _RUN_FILE and path.with_name("last.pt").exists()
     if is_in_run_folder or Path(str(settings["output"]), _RUN_FILE).exists():
         keys.append("output")

@@ -13,8 +13,9 @@ _RUN_KEEPING = ("output", "resume", "save_minutes", "keep", "log", "patience", "
 _IGNORED = {
     "bench": (*_RUN_KEEPING, "data.scan"),
     "eval": ("data.scan",),
-    "neighbors": ("data.scan",),
-    "pack": ("data.scan", "data.crop", "data.holdout"),
+    "inspect": ("data.scan", "data.crop", "data.holdout", "data.workers", "data.max_unreadable"),
+    "neighbors": ("data.scan", "data.holdout"),
+    "pack": ("data.scan", "data.crop"),
 }
 _READ_BY_SUMMARY = ("model", "data.crop", "loss.aux_weight", "classes", "plugins", "json", "init")
 
