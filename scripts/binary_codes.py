@@ -9,13 +9,14 @@ from trainer.analysis.codes import Encoder, train_encoder
 from trainer.analysis.features import FEATURES, cached_features
 from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.config.compose import compose
-from trainer.data.loading.loader import Loader
+from trainer.data.loading.source import cpu_source
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.data.splits import open_splits
 from trainer.evaluation.classifier import Classifier, Inference, read_one
-from trainer.system.hardware import choose_runtime, tune_process
+from trainer.system.hardware import choose_runtime, tuned
 
-BITS, TOP = 256, 10
+BITS = 256
+TOP = 10
 
 
 def main() -> None:
@@ -25,24 +26,27 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=2200, help="one in 11 is a query")
     args = parser.parse_args()
     data = compose("train", [f"data.root={args.root}"])[0].data
-    index, weights = open_splits(data).train, read_one([args.checkpoint], None)
-    index, runtime = index.select(index.spaced(args.images)), choose_runtime("auto", "auto")
-    tune_process(runtime)
+    train = open_splits(data).train
+    index = train.select(train.spaced(args.images))
+    weights = read_one([args.checkpoint], None)
+    runtime = choose_runtime("auto", "auto")
     inference = Inference([Classifier.of(weights, runtime.device)], runtime)
-    with Loader(None) as loader:
-        folder = cached_features(weights, inference, UnreadableFiles(index, 0), loader)
-    features, is_query = np.load(folder / FEATURES), np.arange(len(index)) % 11 == 0
+    with tuned(runtime), cpu_source(None, runtime.device) as source:
+        folder = cached_features(weights, inference, UnreadableFiles(index, 0), source)
+    features = np.load(folder / FEATURES)
+    is_query = np.arange(len(index)) % 11 == 0
     stored, queries = features[~is_query], features[is_query]
 
     def precision(matches: list[Matches]) -> str:
-        found = index.labels[~is_query][[[row for row, _ in each] for each in matches]]
+        found = index.labels[~is_query][[[row for row, _ in nearest] for nearest in matches]]
         return f"{(found == index.labels[is_query, None]).mean():.1%}"
 
     def searched(encoder: Encoder) -> list[Matches]:
         words = encoder(stored).T.copy()
         return [nearest_codes(words, code, TOP) for code in encoder(queries)]
 
-    random, trained = np.random.default_rng(0), train_encoder(stored, BITS)
+    random = np.random.default_rng(0)
+    trained = train_encoder(stored, BITS)
     print(f"same-class precision at {TOP}, {len(queries)} queries among {len(stored):,} photos")
     print("  exact", precision(nearest_features(stored, queries, TOP)))
     print("  auto-encoder", precision(searched(trained)))

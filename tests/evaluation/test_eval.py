@@ -120,14 +120,14 @@ def test_the_report_and_restricted_classes_agree_with_predict(
 MAKE_OLD_FILES = """
 import json, sys
 from trainer.cli import run
-from trainer.data.splits import open_splits
+from trainer.config.compose import compose
+from trainer.data.dataset import open_splits
 folder, *words = sys.argv[1:]
 run([*words, f"data.root={folder}/d/train", f"output={folder}/run"])
 run(["export", f"checkpoint={folder}/run", f"output={folder}/old.safetensors"])
 run(["predict", f"checkpoint={folder}/run", f"images={folder}/d/test", f"output={folder}/a.csv"])
 scoring = [f"checkpoint={folder}/run", f"data.root={folder}/d/train", "data.workers=0"]
 run(["eval", *scoring, f"output={folder}/report", "json=true"])
-from trainer.config.compose import compose
 data = compose("train", [f"data.root={folder}/d/test", "data.holdout=0.3"])[0].data
 folds = [open_splits(data, 3, fold, 7) for fold in range(3)]
 print(json.dumps([[part.names() for part in (s.train, s.val, s.test)] for s in folds]))
@@ -169,7 +169,8 @@ def test_an_old_run_resumes_with_its_own_splits_more_than_once(old):
 def test_an_old_run_keeps_its_held_out_images_and_scores_new_ones(trainer, evaluate, old):
     folder, before, _ = old
     result = evaluate(folder / "run", folder / "d")
-    assert {key: result[key] for key in before} == pytest.approx(before, rel=1e-5)
+    for key, value in before.items():
+        assert result[key] == pytest.approx(value, rel=1e-5)
     assert result["copies"] > 0
     assert evaluate(folder / "run", folder / "d/test")["images"] == 24
     trainer("export", f"checkpoint={folder}/run", "output=new.safetensors")

@@ -100,6 +100,16 @@ def test_added_photos_and_copies_change_no_score(capsys):
     assert "1 that it never saw" in capsys.readouterr().err
 
 
+def test_training_images_that_were_edited_in_place_do_not_pass_for_new(size):
+    write_set("d/train")
+    run = Run("d")
+    write_set("d/train", tag="edited")
+    with pytest.raises(UserError, match="cannot tell"):
+        run.scored("d/train")
+    assert run.scored("d/train", "val") == [b"edited" + image for image in run.val]
+    assert run.scored("d/train", "test") == everything("d")
+
+
 def test_part_of_the_data_gives_its_held_out_images():
     write_set("d")
     run = Run("d")

@@ -1,5 +1,6 @@
 """Short binary codes from an auto-encoder, as section 6.1 of the AlexNet paper proposes."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,11 @@ from torch import Tensor
 from trainer.analysis.features import FEATURES
 from trainer.system.files import atomic_write
 
-TRAINING_IMAGES, STEPS, BATCH, RATE = 20_000, 300, 256, 1e-3
+TRAINING_IMAGES = 20_000
+STEPS = 300
+BATCH = 256
+# The learning rate, as a share of each matrix's standard deviation.
+RELATIVE_LR = 1e-2
 CHUNK = 4096
 
 
@@ -41,17 +46,20 @@ def train_encoder(features: np.ndarray, bits: int) -> Encoder:
     encoder = directions @ torch.randn(directions.shape[1], bits, generator=random)
     encoder /= (x @ encoder).std(0).clamp(min=1e-12)
     signs = (x @ encoder).sign()
+    # The decoder starts as the ridge regression of the features on those bits.
     decoder = torch.linalg.solve(signs.T @ signs + len(x) * 0.1 * torch.eye(bits), signs.T @ x)
-    encoder, decoder = encoder.requires_grad_(), decoder.contiguous().requires_grad_()
+    encoder.requires_grad_()
+    decoder = decoder.contiguous().requires_grad_()
     groups = [
-        {"params": [each], "lr": RATE * 10 * float(each.detach().std())}
-        for each in (encoder, decoder)
+        {"params": [matrix], "lr": RELATIVE_LR * float(matrix.detach().std())}
+        for matrix in (encoder, decoder)
     ]
     optimizer = torch.optim.Adam(groups)
     for _ in range(STEPS):
         batch = x[torch.randint(len(x), (BATCH,), generator=random)]
         optimizer.zero_grad()
-        (_binary(batch @ encoder, random) @ decoder - batch).square().mean().backward()
+        decoded = _binary(batch @ encoder, random) @ decoder
+        (decoded - batch).square().mean().backward()
         optimizer.step()
     return Encoder(mean.numpy(), encoder.detach().numpy())
 
@@ -67,7 +75,8 @@ def cached_codes(folder: Path, bits: int) -> Codes:
     if not path.exists():
         features = np.load(folder / FEATURES, mmap_mode="r")
         rows = np.flatnonzero(np.isfinite(features[:, 0]))
-        encoder = train_encoder(features[rows[:: -(-len(rows) // TRAINING_IMAGES)]], bits)
+        stride = math.ceil(len(rows) / TRAINING_IMAGES)
+        encoder = train_encoder(features[rows[::stride]], bits)
         chunks = [encoder(features[rows[at : at + CHUNK]]) for at in range(0, len(rows), CHUNK)]
         words = np.ascontiguousarray(np.concatenate(chunks).T)
         with atomic_write(path) as file:

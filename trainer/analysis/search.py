@@ -20,7 +20,8 @@ def nearest_features(features: np.ndarray, queries: np.ndarray, count: int) -> l
         chunk = torch.tensor(features[start : start + size], dtype=torch.float64)
         distances = torch.cdist(wanted, chunk).nan_to_num(torch.inf)
         numbers = torch.arange(start, start + len(chunk)).expand(len(queries), -1)
-        best, rows = torch.cat([best, distances], 1), torch.cat([rows, numbers], 1)
+        best = torch.cat([best, distances], 1)
+        rows = torch.cat([rows, numbers], 1)
         best, kept = best.topk(min(count, best.shape[1]), largest=False)
         rows = rows.gather(1, kept)
     return [

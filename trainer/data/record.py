@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from trainer.data.contents import Contents, Mask, hash_names
@@ -76,6 +77,8 @@ class DataRecord:
     validated_labels: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
     # The names of the validation images, when they were held out from the training split.
     held_out: HashedNames = field(default_factory=HashedNames)
+    # Where the training images were, from `place_of`.
+    place: str = ""
     # The run was started by version 0.1.0, and resumes with that version's splits.
     as_released: bool = False
 
@@ -89,6 +92,7 @@ class DataRecord:
             "validated_labels": _encoded(self.validated_labels, "<i4"),
             "held_out": _encoded(self.held_out.exact),
             "held_out_loosely": _encoded(self.held_out.loose),
+            "place": self.place,
             "as_released": self.as_released,
         }
 
@@ -106,10 +110,18 @@ class DataRecord:
                 _decoded(values["validated"]),
                 _decoded(values["validated_labels"], "<i4"),
                 HashedNames(_decoded(values["held_out"]), _decoded(values["held_out_loosely"])),
+                values["place"],
                 values["as_released"],
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"the checkpoint's data_record is damaged ({error})") from None
+
+
+def place_of(index: Index) -> str:
+    """A hash of the folder that holds the images, whichever root they were reached from."""
+    first, last = index.locations(np.array([0, len(index) - 1]))
+    folder = os.path.commonpath([os.path.abspath(first.path), os.path.abspath(last.path)])
+    return xxhash.xxh3_64_hexdigest(os.fsencode(os.path.realpath(folder)))
 
 
 def _encoded(values: np.ndarray, dtype: str = "<u8") -> str:

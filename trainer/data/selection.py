@@ -12,7 +12,7 @@ from trainer.data.contents import Mask, is_known
 from trainer.data.dataset import Dataset, describe, find_dataset
 from trainer.data.index import Index
 from trainer.data.recognition import Pool
-from trainer.data.record import Coverage, DataRecord
+from trainer.data.record import Coverage, DataRecord, place_of
 from trainer.system.console import say
 from trainer.system.errors import UserError
 
@@ -54,8 +54,10 @@ def select_images(
                 "the runs held out no image in common; put the images to score under val/"
             )
         raise UserError(f"the run held out every image in {dataset.root}; remove split=train")
-    for message in dict.fromkeys(choice.message for choice in choices if choice.message):
-        say(message)
+    if any((choice.rows != rows).any() for choice in choices):
+        say(f"scoring the {rows.sum():,} images that suit every member of the ensemble")
+    elif choices[0].message:
+        say(choices[0].message)
     copies = ~pool.everything()
     for record in records:
         # A few hits in a sample would pass for the number of copies.
@@ -120,7 +122,7 @@ class _Chooser:
         if split == "test":
             return self._unsplit_as_test()
         if self.record.coverage is Coverage.ALL:
-            return self._by_content()
+            return self._by_content(asked=split is not None)
         return self._with_partial_knowledge(asked=split is not None)
 
     def _in_scoring_split(self) -> Choice:
@@ -160,11 +162,15 @@ class _Chooser:
             f"scoring the other {(~trained).sum():,}",
         )
 
-    def _by_content(self) -> Choice:
-        held_out = self.pool.held_out(self.record)
-        if self._has_most(held_out) and self.pool.is_training_data(self.record):
-            known = self.pool.trained_on(self.record) | self.pool.among(self.record.validated)
-            return self._held_out(held_out, others=int((~known & ~held_out).sum()))
+    def _by_content(self, asked: bool) -> Choice:
+        pool, record = self.pool, self.record
+        held_out = pool.held_out(record)
+        unseen = ~(held_out | pool.trained_on(record) | pool.among(record.validated))
+        if self._has_most(held_out) and pool.is_training_data(record):
+            return self._held_out(held_out, others=int(unseen.sum()))
+        if unseen.any() and self._is_at_training_place():
+            # They may be training images that were resized or tagged in place.
+            return self._with_partial_knowledge(asked)
         if not self.dataset.unsplit and not held_out.any():
             raise self._no_validation_split()
         choice = self._without_training_images("train")
@@ -177,7 +183,7 @@ class _Chooser:
             return self._held_out(held_out)
         if self.dataset.unsplit:
             is_new = record.coverage is Coverage.SAMPLE and not pool.among(record.trained).any()
-            if is_new or pool.among(record.validated).all():
+            if (is_new and not self._is_at_training_place()) or pool.among(record.validated).all():
                 return self._every_image()
         elif not record.held_out and record.coverage is not Coverage.NONE:
             raise self._no_validation_split()
@@ -218,6 +224,9 @@ class _Chooser:
                 "name one with data.test=, or remove split=test"
             )
         return Choice(self.pool.everything(), "test: every image is scored")
+
+    def _is_at_training_place(self) -> bool:
+        return self.record.place == place_of(self.pool.index)
 
     def _has_most(self, held_out: Mask) -> bool:
         return 2 * int(held_out.sum()) > len(self.record.held_out)

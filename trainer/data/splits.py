@@ -21,7 +21,7 @@ from trainer.data.contents import (
 )
 from trainer.data.dataset import Dataset, describe, find_dataset, find_dataset_as_released
 from trainer.data.index import Index, Rows
-from trainer.data.record import Coverage, DataRecord, HashedNames
+from trainer.data.record import Coverage, DataRecord, HashedNames, place_of
 from trainer.system.console import say
 from trainer.system.errors import UserError
 
@@ -133,6 +133,7 @@ class Splits:
             np.unique(trained),
             self.inherited,
             held_out=HashedNames.of(self.val.names() if self.val.held_out else []),
+            place=place_of(self.train),
             as_released=self.as_released,
         )
         if self.val_contents is None:
