@@ -12,12 +12,12 @@ from tests.runs import settings
 from trainer.data.codecs.decode import DecodedPhoto
 from trainer.data.loading.loader import Loader
 from trainer.data.sampler import PCA, PHOTOMETRIC, Sampler
-from trainer.data.splits import open_images
 from trainer.data.transforms import statistics
 from trainer.data.transforms.colour import TrainingInput, ViewInput
 from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, resized_box, shrink
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.views import Views
+from trainer.data.unlabelled import open_images
 
 CPU = torch.device("cpu")
 sides = st.integers(1, 300)

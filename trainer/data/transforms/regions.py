@@ -4,8 +4,6 @@ Each has a `draw_` function for the host, which knows nothing of the crop's size
 function of square [N, side, side, 3] pixels and those values.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,7 +33,8 @@ def turn(pixels: Tensor, values: Tensor) -> Tensor:
 def draw_erasing(probability: float, random: np.random.Generator, count: int) -> np.ndarray:
     """Height and width as shares of the side, then where the box lies in the room that is left."""
     area = random.uniform(*ERASED_AREA, (count, ERASE_ATTEMPTS))
-    aspect = np.exp(random.uniform(*map(math.log, ERASED_ASPECT), (count, ERASE_ATTEMPTS)))
+    lowest, highest = np.log(ERASED_ASPECT)
+    aspect = np.exp(random.uniform(lowest, highest, (count, ERASE_ATTEMPTS)))
     sizes = np.sqrt(np.stack([area * aspect, area / aspect], axis=2))
     first_that_fits = (sizes < 1).all(2).argmax(1)
     size = sizes[np.arange(count), first_that_fits]
