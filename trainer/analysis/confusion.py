@@ -4,27 +4,45 @@ Up to `NAMED` classes are drawn with names and counts. Past that, an overview of
 drawn beside such a panel of the most confused ones.
 """
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from trainer.analysis.sheets import fitted, font
+from trainer.analysis.fonts import lettering
+from trainer.analysis.plots import as_picture, new_figure, set_users_text
 
-NAMED, CELL, LABEL, TITLE = 30, 32, 170, 24
-OVERVIEW = 1000
-RIGHT, WRONG = np.array([30, 90, 180]), np.array([200, 30, 30])
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
+
+NAMED = 30
+LONGEST_NAME = 28
+CELL_INCHES = 0.33
+LETTER_INCHES = 0.085
+EMPTY = "#ececec"
+# From all wrong to all right. It jumps at the middle, so that a single image already shows.
+COLOURS = [(0, "#8c0d12"), (0.4999, "#fba790"), (0.5, "#b5d4ee"), (1, "#0b3d80")]
 
 
 def confusion_picture(labels: np.ndarray, predicted: np.ndarray, names: list[str]) -> Image.Image:
     chosen = _most_confused(labels, predicted, len(names))
-    among = "" if len(chosen) == len(names) else f"The {len(chosen)} most confused classes. "
-    panels = [_named_panel(labels, predicted, chosen, names, among)]
-    if among:
-        panels.insert(0, _overview(labels, predicted, len(names)))
-    size = sum(panel.width for panel in panels), max(panel.height for panel in panels)
-    picture = Image.new("RGB", size, "white")
-    picture.paste(panels[0])
-    picture.paste(panels[-1], (size[0] - panels[-1].width, 0))
-    return picture
+    has_overview = len(chosen) < len(names)
+    side = max(3, CELL_INCHES * len(chosen))
+    longest = max(len(lettering(names[number][:LONGEST_NAME]).text) for number in chosen)
+    margin = 1 + LETTER_INCHES * longest
+    width = side + margin + 1.2
+    with new_figure(width + side + 1 if has_overview else width, side + margin) as figure:
+        panels = figure.subplots(1, 2 if has_overview else 1, squeeze=False)[0]
+        cells = _draw_named(panels[-1], labels, predicted, chosen, names)
+        if has_overview:
+            _draw_overview(panels[0], labels, predicted, len(names))
+            panels[-1].set_title(f"The {len(chosen)} most confused classes")
+        for panel in panels:
+            panel.set(xlabel="predicted class", ylabel="true class")
+        _draw_colour_bar(figure, panels[-1], cells)
+        return as_picture(figure)
 
 
 def confused_pairs(labels: np.ndarray, predicted: np.ndarray) -> list[tuple[int, ...]]:
@@ -37,64 +55,69 @@ def confused_pairs(labels: np.ndarray, predicted: np.ndarray) -> list[tuple[int,
 def _most_confused(labels: np.ndarray, predicted: np.ndarray, classes: int) -> list[int]:
     if classes <= NAMED:
         return list(range(classes))
-    paired = [each for *pair, _ in confused_pairs(labels, predicted) for each in pair]
+    paired = [number for *pair, _ in confused_pairs(labels, predicted) for number in pair]
     return list(dict.fromkeys([*paired, *labels.tolist()]))[:NAMED]
 
 
-def _counts(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
-    inside = (rows >= 0) & (columns >= 0)
-    cells = rows[inside].astype(np.int64) * size + columns[inside]
-    return np.bincount(cells, minlength=size * size).reshape(size, size)
+def _shades(shares: np.ndarray, are_right: np.ndarray) -> np.ndarray:
+    """Places on the colour scale. The square root spreads out the small shares."""
+    return np.sqrt(shares) * np.where(are_right, 1, -1)
 
 
-def _shaded(counts: np.ndarray, totals: np.ndarray, cell: int) -> Image.Image:
-    """Right answers in blue and mistakes in red. A single image already shows."""
-    depth = np.where(counts, 0.25 + 0.75 * np.sqrt(counts / np.maximum(1, totals)[:, None]), 0)
-    colours = np.where(np.eye(len(counts), dtype=bool)[..., None], RIGHT, WRONG)
-    pixels = (255 + depth[..., None] * (colours - 255)).astype(np.uint8)
-    return Image.fromarray(pixels.repeat(cell, 0).repeat(cell, 1))
+def _scale() -> dict[str, Any]:
+    from matplotlib.colors import LinearSegmentedColormap
+
+    colours = LinearSegmentedColormap.from_list("confusion", COLOURS).with_extremes(bad=EMPTY)
+    return {"cmap": colours, "vmin": -1, "vmax": 1}
 
 
-def _overview(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Image.Image:
-    size = min(classes, OVERVIEW)  # more classes than that share cells
-    counts = _counts(labels * size // classes, predicted * size // classes, size)
-    cells = _shaded(counts, counts.sum(1), max(2, OVERVIEW // size))
-    left, top = 44, TITLE + 18
-    panel = Image.new("RGB", (cells.width + left + 20, cells.height + top + 8), "white")
-    panel.paste(cells, (left, top))
-    draw = ImageDraw.Draw(panel)
-    draw.text((4, 4), f"All {classes} classes, numbered as in per_class.csv", "black", font())
-    draw.rectangle((left - 1, top - 1, left + cells.width, top + cells.height), outline="grey")
-    for number in range(0, classes, max(5, round(classes / 100) * 5)):
-        at = number * cells.width // classes
-        draw.text((left - 4, top + at), str(number), "black", font(), "rt")
-        draw.text((left + at, top - 4), str(number), "black", font(), "lb")
-    return panel
+def _draw_named(
+    panel: "Axes", labels: np.ndarray, predicted: np.ndarray, chosen: list[int], names: list[str]
+) -> "AxesImage":
+    size = len(chosen)
+    place = np.full(len(names), size)  # the other classes share a last row and column
+    place[chosen] = range(size)
+    counts = np.zeros((size + 1, size + 1), np.int64)
+    np.add.at(counts, (place[labels], place[predicted]), 1)
+    shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
+    counts = counts[:size, :size]
+    shades = _shades(shares[:size, :size], np.eye(size, dtype=bool))
+    cells = panel.imshow(np.ma.masked_where(counts == 0, shades), **_scale())
+    edges = np.arange(size + 1) - 0.5
+    panel.hlines(edges, edges[0], edges[-1], "white", linewidth=1)
+    panel.vlines(edges, edges[0], edges[-1], "white", linewidth=1)
+    font_size = 9 if size <= 6 or counts.max() < 1000 else 6
+    for (row, column), count in np.ndenumerate(counts):
+        if count or size <= 12:  # hundreds of zeros would only hide the counts
+            colour = "white" if abs(shades[row, column]) > 0.5 else "black" if count else "grey"
+            panel.text(
+                column, row, str(count), color=colour, size=font_size, ha="center", va="center"
+            )
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_ticks(range(size))
+        tick_labels = axis.get_ticklabels()
+        for label, number in zip(tick_labels, chosen, strict=True):
+            set_users_text(label, names[number], LONGEST_NAME)
+        # Drawing asks the axis for each label's text again.
+        axis.set_ticklabels([label.get_text() for label in tick_labels])
+    panel.tick_params("x", labelrotation=90)
+    return cells
 
 
-def _named_panel(
-    labels: np.ndarray, predicted: np.ndarray, chosen: list[int], names: list[str], heading: str
-) -> Image.Image:
-    place = np.full(len(names), -1)
-    place[chosen] = range(len(chosen))
-    counts = _counts(place[labels], place[predicted], len(chosen))
-    totals, side = np.bincount(labels, minlength=len(names))[chosen], len(chosen) * CELL
-    panel = Image.new("RGB", (max(420, LABEL + side + 8), TITLE + LABEL + side + 8), "white")
-    panel.paste(_shaded(counts, totals, CELL), (LABEL, TITLE + LABEL))
-    strip = Image.new("RGB", (LABEL, side), "white")
-    for anchor, x, turn, corner in (
-        ("rm", LABEL - 4, 0, (0, TITLE + LABEL)),
-        ("lm", 4, 90, (LABEL, TITLE)),
-    ):
-        text = strip.copy()
-        for row, number in enumerate(chosen):
-            name = fitted(names[number], LABEL - 8)
-            ImageDraw.Draw(text).text((x, (row + 0.5) * CELL), name, "black", font(), anchor)
-        panel.paste(text.rotate(turn, expand=True), corner)
-    draw = ImageDraw.Draw(panel)
-    draw.text((4, 4), f"{heading}Rows: true class. Columns: predicted.", "black", font())
-    for row, column in zip(*counts.nonzero(), strict=True):
-        centre = LABEL + (column + 0.5) * CELL, TITLE + LABEL + (row + 0.5) * CELL
-        colour = "white" if counts[row, column] > 0.3 * totals[row] else "black"
-        draw.text(centre, str(counts[row, column]), colour, font(), "mm")
-    return panel
+def _draw_overview(panel: "Axes", labels: np.ndarray, predicted: np.ndarray, classes: int) -> None:
+    """A mark for each cell with images, which stays visible when a cell is smaller than a pixel."""
+    pairs, counts = np.unique(np.stack([labels, predicted]), axis=1, return_counts=True)
+    rows, columns = pairs
+    shades = _shades(counts / np.bincount(labels)[rows], rows == columns)
+    points = max(2.5, 0.9 * 72 * CELL_INCHES * NAMED / classes)
+    panel.scatter(columns, rows, points**2, shades, marker="s", linewidths=0, **_scale())
+    panel.set(xlim=(-0.5, classes - 0.5), ylim=(classes - 0.5, -0.5), aspect=1, facecolor=EMPTY)
+    panel.set_title(f"All {classes:,} classes, numbered as in per_class.csv")
+
+
+def _draw_colour_bar(figure: "Figure", panel: "Axes", cells: "AxesImage") -> None:
+    bar = figure.colorbar(cells, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
+    percentages = np.array([100, 50, 10, 0, 10, 50, 100])
+    places = _shades(percentages / 100, np.arange(7) > 3)
+    bar.set_ticks(places.tolist(), labels=[f"{percent}%" for percent in percentages])
+    bar.set_label("share of the true class\n(red is wrong, blue is right)")

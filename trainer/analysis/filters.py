@@ -9,8 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.config.model import ModelConfig
+from trainer.models.anatomy import first_kernels
+from trainer.models.registry import tower_count
 
-COLUMNS, CELL = 16, 64
+COLUMNS = 16
+CELL = 64
+TOWER_GAP = 16
 
 
 class Filters(NamedTuple):
@@ -21,12 +25,15 @@ class Filters(NamedTuple):
 
 
 def first_layer(config: ModelConfig, tensors: Mapping[str, Tensor]) -> Filters:
-    kernels = next(
-        each for each in tensors.values() if each.ndim == 4 and each.shape[1] == 3
-    ).float()
-    towers = kernels.chunk(2 if config.name == "alexnet" and config.towers == "two" else 1)
-    grids = [F.pad(_grid(tower), (0, 0, 0, 0, 0, CELL // 4), value=255) for tower in towers]
-    return Filters(torch.cat(grids)[: -CELL // 4].numpy(), [_selectivity(each) for each in towers])
+    return draw_filters(first_kernels(config, tensors), tower_count(config))
+
+
+def draw_filters(kernels: Tensor, towers: int) -> Filters:
+    """`kernels` is [count, 3, height, width], with each tower's together."""
+    by_tower = kernels.float().chunk(towers)
+    grids = [F.pad(_grid(tower), (0, 0, 0, 0, 0, TOWER_GAP), value=255) for tower in by_tower]
+    picture = torch.cat(grids)[:-TOWER_GAP].numpy()
+    return Filters(picture, [_selectivity(tower) for tower in by_tower])
 
 
 def _selectivity(kernels: Tensor) -> float:
@@ -36,7 +43,9 @@ def _selectivity(kernels: Tensor) -> float:
 
 def _grid(kernels: Tensor) -> Tensor:
     """Each kernel at full contrast, with zero as mid grey."""
-    peak = kernels.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)
+    peak = kernels.abs().amax((1, 2, 3), keepdim=True)
+    # Weight decay leaves an unused kernel as faint noise, which should stay grey.
+    peak = peak.clamp(min=max(1e-30, 0.01 * float(peak.max())))
     zoom = max(1, CELL // kernels.shape[2])
     cells = F.interpolate(127.5 + 127.5 * kernels / peak, scale_factor=zoom)
     cells = F.pad(cells, (1, 1, 1, 1, 0, 0, 0, -len(cells) % COLUMNS), value=255)

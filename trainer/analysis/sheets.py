@@ -5,15 +5,18 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
-from trainer.data.codecs.decode import Unreadable, open_photo, whole
+from trainer.analysis.fonts import lettering
+from trainer.data.codecs.decode import FULL_RANGE, Unreadable, open_photo, whole
 from trainer.data.storage import Location, read
-from trainer.system.console import printable, say
+from trainer.system.console import say
 
-CELL, MARGIN, LINE = 192, 8, 15
+CELL = 192
+MARGIN = 8
+LINE = 15
+FONT_SIZE = 12
 MAX_TILES = 420
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 class Tile(NamedTuple):
@@ -21,42 +24,51 @@ class Tile(NamedTuple):
     caption: Sequence[str]
 
 
-@cache
-def font() -> Font:
-    # Pillow's own font has few letters beyond ASCII.
-    for name in ("DejaVuSans.ttf", "Arial Unicode.ttf"):
-        with suppress(OSError):
-            return ImageFont.truetype(name, 12)
-    return ImageFont.load_default(12)
-
-
-def fitted(text: str, width: int) -> str:
-    text = printable(text)
-    if font().getlength(text) <= width:
-        return text
-    text = text[: width // 3]
-    while font().getlength(text + "...") > width:
-        text = text[:-1]
-    return text + "..."
-
-
-def contact_sheet(tiles: Sequence[Tile], columns: int = 6) -> Image.Image:
+def contact_sheet(
+    tiles: Sequence[Tile], columns: int = 6, white_level: int = FULL_RANGE
+) -> Image.Image:
     if len(tiles) > MAX_TILES:
         shown = max(1, MAX_TILES // columns) * columns
         say(f"the sheet shows the first {shown} of {len(tiles):,} photos")
         tiles = tiles[:shown]
     columns = max(1, min(columns, len(tiles)))
+    rows = -(-len(tiles) // columns)
     lines = max((len(tile.caption) for tile in tiles), default=0)
-    width, height = CELL + MARGIN, CELL + MARGIN + lines * LINE + 2
-    size = columns * width + MARGIN, -(-len(tiles) // columns) * height + MARGIN
-    sheet = Image.new("RGB", size, "white")
+    width = CELL + MARGIN
+    height = CELL + MARGIN + lines * LINE + 2
+    sheet = Image.new("RGB", (columns * width + MARGIN, rows * height + MARGIN), "white")
     draw = ImageDraw.Draw(sheet)
     for number, tile in enumerate(tiles):
-        left, top = number % columns * width + MARGIN, number // columns * height + MARGIN
-        with suppress(Unreadable):
-            photo = Image.fromarray(whole(open_photo(read(tile.photo)), CELL))
-            if max(photo.size) < CELL * min(photo.size):  # or it would shrink to nothing
-                sheet.paste(ImageOps.pad(photo, (CELL, CELL), color="#eee"), (left, top))
-        for row, text in enumerate(tile.caption):
-            draw.text((left, top + CELL + 2 + row * LINE), fitted(text, CELL), "black", font())
+        row, column = divmod(number, columns)
+        left = column * width + MARGIN
+        top = row * height + MARGIN
+        sheet.paste(_thumbnail(tile.photo, white_level), (left, top))
+        for line, text in enumerate(tile.caption):
+            _draw_caption(draw, (left, top + CELL + 2 + line * LINE), text)
     return sheet
+
+
+def _thumbnail(location: Location, white_level: int) -> Image.Image:
+    """An unreadable photo leaves its cell grey."""
+    cell = Image.new("RGB", (CELL, CELL), "#eee")
+    with suppress(Unreadable):
+        photo = Image.fromarray(whole(open_photo(read(location), white_level), CELL))
+        width, height = (max(1, round(CELL * side / max(photo.size))) for side in photo.size)
+        cell.paste(photo.resize((width, height)), ((CELL - width) // 2, (CELL - height) // 2))
+    return cell
+
+
+def _draw_caption(draw: ImageDraw.ImageDraw, corner: tuple[int, int], caption: str) -> None:
+    text, path = lettering(caption)
+    font = _font(path)
+    if font.getlength(text) > CELL:
+        text = text[: CELL // 3]  # no letter is narrower than 3 pixels
+        while font.getlength(f"{text}...") > CELL:
+            text = text[:-1]
+        text += "..."
+    draw.text(corner, text, "black", font)
+
+
+@cache
+def _font(path: str) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, FONT_SIZE)

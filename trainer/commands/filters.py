@@ -4,12 +4,12 @@ from PIL import Image
 
 from trainer.analysis.filters import first_layer
 from trainer.analysis.outputs import check_output, write_picture
+from trainer.commands import Result
 from trainer.config.commands.filters import FiltersConfig
 from trainer.evaluation.classifier import read_one
-from trainer.system.console import show
 
 
-def run(config: FiltersConfig) -> None:
+def run(config: FiltersConfig) -> Result:
     check_output(Path(config.output), ".png")
     weights = read_one(config.checkpoint, config.model)
     picture, selectivity = first_layer(weights.model, weights.tensors)
@@ -20,4 +20,4 @@ def run(config: FiltersConfig) -> None:
         f"wrote {config.output}",
         f"colour selectivity{by_tower}: {values} (grey 0, random 0.67)",
     ]
-    show({"output": config.output, "colour_selectivity": selectivity}, lines, config.json)
+    return Result({"output": config.output, "colour_selectivity": selectivity}, lines)
