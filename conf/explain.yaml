@@ -1,0 +1,12 @@
+defaults:
+  - shared/hydra
+  - shared/inference
+  - model: null
+  - _self_
+
+images: ???
+output: explain.png
+top: 5
+data:
+  crop: null
+  workers: null
