@@ -1,0 +1,7 @@
+defaults:
+  - shared/hydra
+  - _self_
+
+runs: ???
+curves: [val_top1, train_loss]
+against: epochs
