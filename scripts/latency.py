@@ -76,7 +76,9 @@ def time_predict(checkpoint: str, photo: Path) -> None:
     pairs = [(cpu_milliseconds(forward), cpu_milliseconds(predict)) for _ in range(40)]
     alone = statistics.median(alone for alone, _ in pairs)
     added = statistics.median(whole - alone for alone, whole in pairs)
-    print(f"{image.width}x{image.height}: forward {alone:.1f} ms, predict adds {added:.1f} ms of CPU")
+    print(
+        f"{image.width}x{image.height}: forward {alone:.1f} ms, predict adds {added:.1f} ms of CPU"
+    )
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Reading a network's last hidden layer while it runs."""
 
+import threading
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -14,9 +15,11 @@ def with_features(
 ) -> Generator[tuple[Results, Tensor], None, None]:
     """Each batch of one-view `results`, with what `head` was given: float32 [images, width]."""
     caught: list[Tensor] = []
+    thread = threading.get_ident()
 
     def catch(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
-        caught.append(_pooled(inputs[0].float(), layer))
+        if threading.get_ident() == thread:  # other threads may be running the same network
+            caught.append(_pooled(inputs[0].float(), layer))
 
     with head.register_forward_pre_hook(catch):
         for result in results:
