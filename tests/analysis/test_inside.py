@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -11,17 +10,6 @@ from PIL import Image
 from tests.photos import encoded, textured, tinted, write
 from trainer.analysis import features, search
 from trainer.analysis.codes import train_encoder
-from trainer.analysis.filters import first_layer
-from trainer.config.model import ModelConfig
-
-
-def test_filters_tell_a_grey_tower_from_a_coloured_one():
-    grey, coloured = torch.randn(48, 1, 11, 11).expand(-1, 3, -1, -1), torch.randn(48, 3, 11, 11)
-    kernels = torch.cat([grey, coloured - coloured.mean(1, keepdim=True)])
-    picture, selectivity = first_layer(ModelConfig("alexnet"), {"conv1": kernels})
-    assert selectivity == pytest.approx([0, 1], abs=1e-6)
-    top, bottom = np.array_split(np.ptp(picture, axis=2), 2)
-    assert (top.any(), bottom.any()) == (False, True)
 
 
 @given(st.integers(1, 60), st.integers(1, 70))

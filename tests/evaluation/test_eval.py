@@ -15,7 +15,8 @@ from tests.photos import encoded, snapshot, textured, tinted, write, write_class
 from tests.runs import TINY, load
 from trainer.config.data import DataConfig
 from trainer.data.splits import SavedData, open_splits
-from trainer.evaluation.scoring import Scores, describe_scores, on_new_images
+from trainer.evaluation.ranking import on_new_images
+from trainer.evaluation.scoring import Scores, describe_scores
 from trainer.system.errors import UserError
 
 CLASSES = ["blue", "green", "red"]

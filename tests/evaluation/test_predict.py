@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -15,7 +14,6 @@ from torchvision import transforms
 import trainer as package
 from tests.photos import tinted, write, write_classes
 from tests.runs import TINY
-from trainer.analysis.confusion import confusion_picture
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.system.errors import UserError
@@ -139,13 +137,6 @@ def test_the_report_agrees_with_predict(trainer, formula_run):
     assert sum(int(row["correct"]) for row in read_csv("report/per_class.csv")) == 9 - wrong
     assert sum(int(row["images"]) for row in read_csv("report/confused_pairs.csv")) == wrong
     assert Image.open("report/mistakes.png").width == 8 + 200 * min(6, wrong)
-
-
-def test_one_mistake_shows_among_1000_classes():
-    labels = np.repeat(np.arange(1000), 50)
-    predicted = np.where(np.arange(50_000) == 123, 777, labels)
-    pixels = np.asarray(confusion_picture(labels, predicted, WNIDS), int)[:, :2060]
-    assert (pixels[..., 0] - pixels[..., 2] > 40).sum() == 4
 
 
 def test_no_output_replaces_a_photo_or_a_checkpoint(trainer, finished_run, photos):

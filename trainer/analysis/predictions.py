@@ -14,6 +14,7 @@ from trainer.analysis.outputs import (
 )
 from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.storage import Location
 from trainer.evaluation.predictor import Prediction
 
@@ -26,10 +27,15 @@ def check_file(path: Path) -> str:
     return check_output(path, ".csv", ".json", ".png", own=own)
 
 
-def write(path: Path, predictions: list[Prediction]) -> None:
+def write(path: Path, predictions: list[Prediction], white_level: int = FULL_RANGE) -> None:
     # Checked again, because the file may have appeared while the network ran.
-    writers = {".csv": _write_table, ".json": write_json, ".png": _write_sheet}
-    writers[check_file(path)](path, predictions)
+    suffix = check_file(path)
+    if suffix == ".csv":
+        _write_table(path, predictions)
+    elif suffix == ".json":
+        write_json(path, predictions)
+    else:
+        write_picture(path, contact_sheet(_tiles(predictions), white_level=white_level))
 
 
 def lines(predictions: list[Prediction]) -> Iterator[str]:
@@ -52,12 +58,12 @@ def _write_table(path: Path, predictions: list[Prediction]) -> None:
     write_csv(path, HEADER, rows)
 
 
-def _write_sheet(path: Path, predictions: list[Prediction]) -> None:
+def _tiles(predictions: list[Prediction]) -> list[Tile]:
     tiles = []
     for prediction in predictions:
         caption = [Path(prediction["path"]).name, *captions(prediction)[:CAPTION_LINES]]
         tiles.append(Tile(Location("file", prediction["path"]), caption))
-    write_picture(path, contact_sheet(tiles))
+    return tiles
 
 
 def _is_our_table(path: Path) -> bool:

@@ -55,14 +55,15 @@ def _is_our_table(headers: Sequence[Sequence[str]], path: Path) -> bool:
     return any(own_table(path, header) is not None for header in headers)
 
 
-def write(folder: Path, index: Index, scores: Scores) -> None:
+def write(folder: Path, index: Index, scores: Scores, white_level: int) -> None:
     check_folder(folder)  # a file may have appeared while the network ran
     names = [ENGLISH.get(name, name) for name in scores.classes]
     write_csv(folder / PER_CLASS, HEADERS[PER_CLASS], _class_rows(scores, names))
     write_csv(folder / PAIRS, HEADERS[PAIRS], _pair_rows(scores, names))
     write_csv(folder / PER_IMAGE, HEADERS[PER_IMAGE], _image_rows(index, scores, names))
     write_picture(folder / CONFUSION, confusion_picture(scores.labels, scores.predicted, names))
-    write_picture(folder / MISTAKES, contact_sheet(_worst_mistakes(index, scores, names)))
+    tiles = _worst_mistakes(index, scores, names)
+    write_picture(folder / MISTAKES, contact_sheet(tiles, white_level=white_level))
 
 
 def _class_rows(scores: Scores, names: list[str]) -> Iterator[Sequence[object]]:

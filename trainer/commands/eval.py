@@ -42,7 +42,8 @@ def run(config: EvalConfig) -> Result:
     )
     scores = Launcher(config.device, config.devices).run(evaluator)
     if config.output and is_first_rank():
-        report.write(Path(config.output), selection.index, scores)
+        white_level = members[0].preprocessing.white_level
+        report.write(Path(config.output), selection.index, scores, white_level)
         say(f"report: {config.output}")
     summary = scores.summary()
     details = {"crops": config.crops, "precision": precision, "unreadable": scores.unreadable}

@@ -13,6 +13,7 @@ from trainer.data.dataset import SPLITS, Dataset, data_folders, describe, find_d
 from trainer.data.index import Index
 from trainer.data.splits import describe_classes
 from trainer.data.storage import forget_open_files
+from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.files import refuse_inside
@@ -33,7 +34,9 @@ def run(config: InspectConfig) -> Result:
     try:
         result = _findings(dataset, splits) | {"problems": problems}
         if config.output:
-            write_picture(Path(config.output), contact_sheet(survey.sample_tiles(first)))
+            tiles = survey.sample_tiles(first)
+            sheet = contact_sheet(tiles, white_level=measure_white_level(first))
+            write_picture(Path(config.output), sheet)
             say(f"wrote {config.output}")
     finally:
         forget_open_files()

@@ -58,7 +58,8 @@ def run(config: NeighborsConfig) -> Result:
             write_json(output, result)
         else:
             tiles = _tiles(queries, index, matches)
-            write_picture(output, contact_sheet(tiles, 1 + len(matches[0])))
+            columns = 1 + len(matches[0])
+            write_picture(output, contact_sheet(tiles, columns, weights.preprocessing.white_level))
         say(f"wrote {output}")
     return Result(result, _lines(result))
 

@@ -22,6 +22,7 @@ def run(config: PredictConfig) -> Result:
         workers=config.data.workers,
     )
     if config.output:
-        predictions.write(Path(config.output), result)
+        white_level = predictor.members[0].preprocessing.white_level
+        predictions.write(Path(config.output), result, white_level)
         say(f"wrote {config.output}")
     return Result(result, predictions.lines(result))

@@ -13,6 +13,7 @@ from trainer.data.contents import Mask
 from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Inference
+from trainer.evaluation.ranking import on_new_images, summary_in  # noqa: F401
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import progress
 from trainer.system.hardware import Uploader
@@ -75,16 +76,6 @@ class Scores:
             "balanced_top1": 100 * float(np.mean(counts.correct[present] / counts.images[present])),
             "classes_at_zero": [self.classes[label] for label in at_zero],
         }
-
-
-def summary_in(line: Mapping[str, Any]) -> dict[str, Any]:
-    """The validation summary in a line of metrics.jsonl."""
-    return {key.removeprefix("val_"): line[key] for key in line if key.startswith("val_")}
-
-
-def on_new_images(summary: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The figures by which checkpoints are ranked: without copies, unless none would remain."""
-    return summary.get("without_copies") or summary
 
 
 def describe_scores(summary: Mapping[str, Any]) -> str:
