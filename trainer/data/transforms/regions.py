@@ -48,7 +48,7 @@ def erase(pixels: Tensor, values: Tensor, fill: Tensor) -> Tensor:
     size = (values[:, :2] * side).round_()
     start = (values[:, 2:] * (side - size + 1)).floor_()
     fill = fill if pixels.is_floating_point() else fill.round().byte()
-    return _paste(pixels, fill.repeat(side), start, start + size)
+    return _paste(pixels, fill, start, start + size)
 
 
 def draw_mixup(alpha: float, random: np.random.Generator, count: int) -> np.ndarray:
@@ -81,7 +81,7 @@ def mix(
         centre = (cutmix[:, 1:] * side).floor_()
         start = (centre - half).clamp_(min=0)
         end = (centre + half).clamp_(max=side)
-        pixels = _paste(pixels, theirs.flatten(2), start, end)
+        pixels = _paste(pixels, theirs, start, end)
         height, width = (end - start).unbind(1)
         share -= height * width / side**2
     if mixup is not None:
@@ -92,9 +92,8 @@ def mix(
 
 
 def _paste(pixels: Tensor, source: Tensor, start: Tensor, end: Tensor) -> Tensor:
-    """Takes each image's box from `source`, whose rows are flat. Corners are (row, column)."""
+    """Takes each image's box from `source`. Corners are (row, column)."""
     positions = torch.arange(pixels.shape[1], device=pixels.device)
     rows, columns = ((positions >= start[..., None]) & (positions < end[..., None])).unbind(1)
-    # Whole rows vectorise, and triples do not.
-    inside = rows[:, :, None] & columns[:, :, None].expand(-1, -1, 3).flatten(1)[:, None]
-    return torch.where(inside, source, pixels.flatten(2)).view_as(pixels)
+    inside = rows[:, :, None, None] & columns[:, None, :, None]
+    return torch.where(inside, source, pixels)
