@@ -1,15 +1,22 @@
+import json
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
+from tests.photos import write, write_classes
 from tests.runs import settings
-from trainer.data.loading.loader import Loader, sequential_batches
+from trainer.data.loading import kept
+from trainer.data.loading.loader import BatchRequest, Loader, sequential_batches
+from trainer.data.loading.source import cpu_source
 from trainer.data.sampler import Sampler
-from trainer.data.splits import open_images
+from trainer.data.transforms.crops import DRAWS, TrainingCrop, shrink
 from trainer.data.transforms.views import Views
+from trainer.data.unlabelled import open_images
 from trainer.system.errors import UserError
 
 
@@ -67,3 +74,117 @@ def test_workers_hold_no_copy_of_the_index(photos):
                 pass
             sizes.append(psutil.Process(loader.workers.children[0].process.pid).memory_info().rss)
     assert sizes[1] - sizes[0] < many.table.nbytes / 10
+
+
+def pixels_of(batches):
+    return np.concatenate([np.asarray(batch.pixels).ravel().copy() for batch in batches])
+
+
+def test_streams_load_from_the_start_and_side_by_side(photos):
+    index = open_images([str(photos)])
+    views = list(sequential_batches(np.arange(len(index)), Views(16, 16), 4))
+    with Loader(0) as loader:
+        expected = pixels_of(epoch(loader, index)), pixels_of(loader.batches(index, views))
+    with Loader(2) as loader:
+        training = epoch(loader, index)
+        assert all(child.connection.poll(60) for child in loader.workers.children)
+        held = next(training)
+        validation = pixels_of(loader.batches(index, views))
+        np.testing.assert_array_equal(validation, expected[1])
+        rest = np.concatenate([pixels_of([held]), pixels_of(training)])
+        np.testing.assert_array_equal(rest, expected[0])
+
+
+def test_abandoned_streams_give_their_slots_back(photos):
+    index = open_images([str(photos)])
+    with Loader(1) as loader:
+        for first_step in range(12):
+            stream = epoch(loader, index, first_step)
+            if first_step % 2:
+                next(stream)
+            if first_step % 3:
+                stream.close()
+            del stream
+        assert len(loader.pool.slots) == 4
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("trainer.data.loading.workers.TICK_SECONDS", 0.02)
+
+
+@pytest.mark.parametrize("rows", [2, 2000], ids=["while receiving", "while sending"])
+def test_a_frozen_worker_is_named_and_replaced(photos, impatient, capsys, rows):
+    index = open_images([str(photos)])
+    random = np.random.default_rng(0)
+    draws = random.random((rows, DRAWS))
+    request = BatchRequest(random.integers(len(index), size=rows), TrainingCrop(8), draws)
+    with Loader(1) as loader:
+        expected = pixels_of(loader.batches(index, [request]))
+        frozen = loader.workers.children[0].process
+        frozen.send_signal(signal.SIGSTOP)
+        np.testing.assert_array_equal(pixels_of(loader.batches(index, [request])), expected)
+        assert frozen.poll() is not None
+    assert f"waiting for loader worker {frozen.pid}" in capsys.readouterr().err
+
+
+def test_a_wait_for_a_stalled_file_can_be_ended(impatient):
+    stalled = write(Path("stalled.jpg"), b"")
+    index = open_images([str(stalled)])
+    stalled.unlink()
+    os.mkfifo(stalled)
+    with cpu_source(1, torch.device("cpu")) as source, pytest.raises(ZeroDivisionError):
+        source.while_waiting = lambda: 1 / 0
+        next(source.batches(index, [BatchRequest(np.arange(1), Views(8, 8))]))
+
+
+RELEASED_BOXES = """
+import json, numpy as np
+from trainer.data.crops import resized_box, square_box
+cases = np.load("cases.npz")
+images = list(zip(*cases["sizes"].tolist(), cases["draws"].tolist()))
+print(json.dumps(
+    [[resized_box(h, w, area, draws) for h, w, draws in images] for area in (0.08, 0.35, 1)]
+    + [[square_box(h, w, crop, draws) for h, w, draws in images] for crop in (16, 224, 299)]
+))
+"""
+
+
+def test_boxes_are_those_of_the_first_release(released):
+    random = np.random.default_rng(0)
+    sizes = np.exp(random.uniform(0, 8.5, (2, 5000))).astype(np.int64)
+    draws = random.random((5000, DRAWS))
+    np.savez("cases.npz", sizes=sizes, draws=draws)
+    crops = [TrainingCrop(224, "resized", area) for area in (0.08, 0.35, 1)]
+    crops += [TrainingCrop(size, "square") for size in (16, 224, 299)]
+    for crop, expected in zip(crops, json.loads(released.python(RELEASED_BOXES)), strict=True):
+        np.testing.assert_array_equal(crop.boxes(*sizes, draws), expected)
+
+
+def test_a_whole_crop_of_a_strip_is_antialiased_along_it():
+    whole = TrainingCrop(32, "whole").boxes(np.array([8]), np.array([640]), np.zeros((1, DRAWS)))
+    assert whole.tolist() == [[0, 0, 8, 640]]
+    noise = np.random.default_rng(0).integers(0, 256, (1, 640, 3), np.uint8).repeat(8, axis=0)
+    expected = noise[0].reshape(32, 20, 3).mean(1)
+    assert abs(shrink(noise, 32, 32) - expected).max() <= 1
+
+
+@pytest.mark.parametrize(("room", "decoded_again"), [(1e9, 0), (4 * 16 * 16 * 3, 5), (0, 9)])
+def test_kept_views_repeat_the_pixels_and_the_failures(monkeypatch, room, decoded_again):
+    write_classes(Path("val"), ["a"], 8)
+    write(Path("val/a/00.jpg"), b"no")
+    index = open_images(["val"])
+    requests = list(sequential_batches(np.arange(9), Views(16, 16), 4))
+    monkeypatch.setattr(kept, "available_host_memory", lambda: room / kept.HOST_SHARE + 1000)
+    with cpu_source(0, torch.device("cpu")) as source:
+        keeping = kept.kept_views(source, index, reserve=1000)
+        expected = pixels_of(source.batches(index, requests))
+        np.testing.assert_array_equal(pixels_of(keeping.batches(index, requests)), expected)
+        np.testing.assert_array_equal(pixels_of(keeping.batches(index, requests)), expected)
+        assert [len(batch.failures) for batch in keeping.batches(index, requests)] == [1, 0, 0]
+        for path in Path("val/a").iterdir():
+            path.unlink()
+        failures = [batch.failures for batch in keeping.batches(index, requests)]
+    assert (
+        sum("No such file" in why for batch in failures for why in batch.values()) == decoded_again
+    )

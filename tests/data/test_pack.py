@@ -1,18 +1,26 @@
 import json
+import os
+import re
+import shlex
 import shutil
 from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import xxhash
 from PIL import Image
 
-from tests.photos import snapshot, write, write_classes
-from tests.runs import TINY
+from tests.photos import encoded, snapshot, textured, write, write_classes
+from tests.runs import TINY, settings
 from trainer.data.codecs.decode import open_photo, whole
-from trainer.data.layouts.scan import scan
-from trainer.data.pack import pack_writer
+from trainer.data.pack import pack_format, pack_writer
+from trainer.data.pack.advice import pack_advice
+from trainer.data.pack.census import take_census
+from trainer.data.splits import open_splits
 from trainer.data.storage import read
+from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.errors import UserError
 
 
@@ -31,7 +39,7 @@ def pack(trainer, tmp_path):
 
 
 def records(split, folder="pack"):
-    index = scan(Path(folder), split)
+    index = pack_format.read(Path(folder), split)
     return dict(zip(index.names(), map(read, index.locations(np.arange(len(index)))), strict=True))
 
 
@@ -49,7 +57,7 @@ def test_training_images_shrink_and_validation_images_keep_their_bytes(pack, tra
 
 def test_an_interrupted_pack_is_refused_and_then_continues(pack, monkeypatch):
     pack("output=whole")
-    encode, sizes = pack_writer._encode, []
+    encode, sizes = pack_writer.encode_all, []
 
     def failing(encoding, split, locations):
         sizes.append(len(locations))
@@ -58,11 +66,11 @@ def test_an_interrupted_pack_is_refused_and_then_continues(pack, monkeypatch):
             raise KeyboardInterrupt
         return encode(encoding, split, locations)
 
-    monkeypatch.setattr(pack_writer, "_encode", failing)
+    monkeypatch.setattr(pack_writer, "encode_all", failing)
     with pytest.raises(KeyboardInterrupt):
         pack()
     with pytest.raises(UserError, match="unfinished"):
-        scan(Path("pack"), "train")
+        pack_format.read(Path("pack"), "train")
     write(Path("pack/train.images"), Path("pack/train.images").read_bytes()[:-10])
     sizes[:] = [16] * 3
     pack()
@@ -89,7 +97,7 @@ def test_a_damaged_pack_is_refused(pack, name, damage):
 
 def test_a_newer_format_is_refused(pack):
     pack()
-    write(Path("pack/pack.json"), json.dumps({"kind": "trainer pack", "format": 2}))
+    write(Path("pack/pack.json"), json.dumps({"kind": "trainer pack", "format": 3}))
     with pytest.raises(UserError, match="upgrade"):
         records("train")
 
@@ -119,3 +127,151 @@ def test_free_space_is_checked_first(pack, monkeypatch):
     with pytest.raises(UserError, match="needs about"):
         pack()
     assert not list(Path("pack").glob("*.images"))
+
+
+def test_the_gpu_reads_every_training_record_and_small_lossless_images_stay_exact(pack):
+    small, large = textured(30, 40), textured(90, 120)
+    files = {
+        "small.png": (encoded(small, "PNG"), b"RAW8"),
+        "small.webp": (encoded(small, "WEBP", lossless=True), b"RAW8"),
+        "small.bmp": (encoded(small, "BMP"), b"RAW8"),
+        "lossy.webp": (encoded(small, "WEBP"), b"TILE"),
+        "small.jpg": (encoded(small, quality=20), b"TILE"),
+        "large.png": (encoded(large, "PNG"), b"TILE"),
+        "dot.jpg": (encoded(small[:2, :2]), b"RAW8"),
+    }
+    for name, (data, _) in files.items():
+        write(Path("source/train/a", name), data)
+    pack()
+    packed = records("train")
+    for name, (_, magic) in files.items():
+        assert packed[f"train/a/{name}"][:4] == magic
+    for name in ("small.png", "small.webp", "small.bmp"):
+        np.testing.assert_array_equal(whole(open_photo(packed[f"train/a/{name}"])), small)
+    assert take_census(pack_format.read(Path("pack"), "train")).gpu_share == 1
+
+
+def test_a_test_split_keeps_its_bytes_and_every_row_knows_its_source(pack):
+    write_classes(Path("source/test"), ["a", "b"], 3, seed=5, size=(90, 120))
+    write(Path("source/train/a/00.jpg"), b"unreadable, so later rows move up")
+    assert pack()["images"] == {"train": 42, "val": 4, "test": 6}
+    for name, record in records("test").items():
+        assert record == Path("source", name).read_bytes()
+    some = pack_format.read(Path("pack"), "train").select(np.array([40, 0, 7]))
+    hashes = [xxhash.xxh3_64_intdigest(Path("source", name).read_bytes()) for name in some.names()]
+    assert pack_format.source_digests(some).tolist() == hashes
+
+
+def edit_in_place(path):
+    """Another picture of the same size and dates."""
+    before = path.stat()
+    other = encoded(textured(20, 20, seed=99), quality=30)
+    path.write_bytes(other.ljust(before.st_size, b"\0"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+
+
+@pytest.mark.parametrize("name", ["train/b/13.jpg", "val/a/1.jpg"])
+def test_any_changed_file_is_noticed_and_a_touched_one_is_not(pack, name, monkeypatch):
+    monkeypatch.setattr("trainer.data.index.READ", 0)  # as for most files of a large set
+    pack()
+    Path("source", name).touch()
+    pack()
+    edit_in_place(Path("source", name))
+    with pytest.raises(UserError, match="have changed"):
+        pack()
+
+
+def test_deep_images_are_scaled_alike_in_every_split(trainer):
+    for split, count in (("train", 4), ("val", 1)):
+        for label in "ab":
+            for number in range(count):
+                grey = textured(24, 24, [number, count, ord(label)])[..., 0].astype(np.uint16) * 4
+                write(Path("deep", split, label, f"{number}.png"), encoded(grey, "PNG"))
+    trainer("pack", "data.root=deep", "output=pack", "data.workers=0")
+    assert measure_white_level(pack_format.read(Path("pack"), "train")) == 1023
+    # Version 0.1.0 must refuse it, because it would scale the validation files by 65535.
+    assert pack_format.read_manifest(Path("pack"))["format"] == 2
+    for name, record in records("train").items():
+        expected = np.asarray(Image.open(Path("deep", name))) / 1023 * 255
+        assert abs(whole(open_photo(record))[..., 0] - expected).max() <= 0.5
+
+
+@pytest.fixture
+def old_pack(pack, released):
+    """Version 0.1.0 kept the bytes of the small photos."""
+    released("pack", "data.root=source", "output=pack", "short_side=48", "data.workers=0")
+
+
+def test_a_pack_of_the_first_release_is_read_and_checked_against_its_source(
+    old_pack, pack, monkeypatch
+):
+    before = snapshot(Path("pack"))
+    index = pack_format.read(Path("pack"), "train")
+    assert take_census(index).gpu_share == 40 / 42
+    assert pack_format.source_digests(index) is None
+    assert pack()["images"] == {"train": 42, "val": 4}
+
+    # Its fingerprint read only a sample of the files.
+    manifest = pack_format.read_manifest(Path("pack"))
+    fingerprints = iter(manifest["source"].values())
+    monkeypatch.setattr("trainer.data.index.Index.fingerprint", lambda _: next(fingerprints))
+    edit_in_place(Path("source/train/b/13.jpg"))
+    with pytest.raises(UserError, match=r"no longer matches .*b/13\.jpg"):
+        pack()
+    assert snapshot(Path("pack")) == before
+
+
+def test_an_unfinished_pack_of_the_first_release_is_completed(old_pack, pack):
+    manifest = pack_format.read_manifest(Path("pack"))
+    begun = {key: manifest[key] for key in ("kind", "format", "settings", "source")}
+    write(Path("pack/pack.json"), json.dumps(begun))
+    write(Path("pack/train.images"), b"old")
+    entry = np.array([(3, xxhash.xxh3_64_intdigest(b"old"), 0)], pack_writer.JOURNAL)
+    write(Path("pack/train.journal"), entry.tobytes())
+    pack()
+    pack("output=whole")
+    assert records("train") == records("train", "whole")
+
+
+def test_the_first_release_reads_a_new_pack(pack, released):
+    pack()
+    code = (
+        "from pathlib import Path; from trainer.data.pack_format import read; "
+        "print(len(read(Path('pack'), 'train')))"
+    )
+    assert released.python(code) == "42\n"
+
+
+def advice_for(root, monkeypatch):
+    monkeypatch.setattr("trainer.data.pack.advice.gpu_decoding_obstacle", lambda _: None)
+    data = settings(f"data.root={root}").data
+    index = open_splits(data).train
+    rates = {"images_left": 36_000_000, "rate": 1000, "step_rate": 5000}
+    return pack_advice(index, data, torch.device("cuda"), **rates)
+
+
+def follow(advice, trainer):
+    program, *words = shlex.split(re.search("`(.*)`", advice)[1])
+    assert program == "trainer"
+    return trainer(*words, "data.workers=0")["output"]
+
+
+def test_the_advice_to_pack_files_works_when_followed(pack, trainer, monkeypatch):
+    Path("source").rename("my photos")
+    advice = advice_for("my photos", monkeypatch)
+    assert "save about 8.0 hours" in advice
+    output = follow(advice, trainer)
+    assert shlex.quote(f"data.root={output}") in advice
+    assert f"{Path(output, 'train.images').stat().st_size / 1e6:.1f} MB" in advice
+    assert advice_for(output, monkeypatch) is None
+
+
+def test_the_advice_to_pack_an_old_pack_again_loses_no_detail(old_pack, trainer, monkeypatch):
+    output = follow(advice_for("pack", monkeypatch), trainer)
+    assert advice_for(output, monkeypatch) is None
+    old, new = records("train"), records("train", output)
+    assert [name for name in old if old[name] != new[name]] == [
+        f"train/small/{number}.jpg" for number in range(2)
+    ]
+    assert records("val") == records("val", output)

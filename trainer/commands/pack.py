@@ -1,28 +1,29 @@
+from functools import partial
 from pathlib import Path
 
+from trainer.commands import Result
 from trainer.config.commands.pack import PackConfig
-from trainer.data.dataset import find_root
+from trainer.data.dataset import data_folders
 from trainer.data.loading.workers import Workers
-from trainer.data.pack.pack_writer import Encoding, PackWriter, format_bytes
+from trainer.data.pack.encoding import Encoding
+from trainer.data.pack.pack_writer import PackWriter, format_bytes
 from trainer.data.splits import open_for_packing
-from trainer.system.console import show
 from trainer.system.files import refuse_inside
 
 
-def run(config: PackConfig) -> None:
+def run(config: PackConfig) -> Result:
     folder = Path(config.output)
-    refuse_inside(folder, find_root(config.data))
+    for source in data_folders(config.data):
+        refuse_inside(folder, source)
     encoding = Encoding(config.short_side, config.format, config.quality, config.shrink_val)
     with Workers(config.data.workers) as workers:
-        splits = open_for_packing(config.data)
-        manifest = PackWriter(folder, encoding, workers, config.data.max_unreadable).write(splits)
-    images, size, unreadable = (
-        manifest["images"],
-        sum(manifest["bytes"].values()),
-        manifest["unreadable"],
-    )
+        writer = PackWriter(folder, encoding, workers, config.data.max_unreadable)
+        manifest = writer.write(partial(open_for_packing, config.data))
+    images = manifest["images"]
+    unreadable = manifest["unreadable"]
+    size = sum(manifest["bytes"].values())
     counts = " and ".join(f"{count:,} {split}" for split, count in images.items())
     lines = [f"packed {counts} images into {folder} ({format_bytes(size)})"]
     lines += [f"unreadable: {path}" for path in unreadable]
     result = {"output": str(folder), "images": images, "bytes": size, "unreadable": unreadable}
-    show(result, lines, config.json)
+    return Result(result, lines)

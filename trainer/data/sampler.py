@@ -15,10 +15,13 @@ from trainer.data.loading.loader import BatchRequest
 from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop
 
 # After the crop's draws come those for colour: three uniform, then three normal.
-PHOTOMETRIC, PCA = slice(DRAWS, DRAWS + 3), slice(DRAWS + 3, DRAWS + 6)
+PHOTOMETRIC = slice(DRAWS, DRAWS + 3)
+PCA = slice(DRAWS + 3, DRAWS + 6)
+# Each purpose has a random stream of its own.
 _SHUFFLE, _DRAWS, _FLIPS = range(3)
 # With augment.start_scale below 1, crops grow to full size between these shares of the run.
-GROW_FROM, GROW_UNTIL, SIZE_STEP = 0.5, 0.8, 16
+GROW_FROM, GROW_UNTIL = 0.5, 0.8
+SIZE_STEP = 16
 SMALLEST_START = 48  # below this a step costs little less, and shows much less
 
 
@@ -45,36 +48,42 @@ class Sampler:
     def crop_at(self, step: int) -> int:
         grown = min(1, max(0, (step / self.steps - GROW_FROM) / (GROW_UNTIL - GROW_FROM)))
         # Few distinct sizes, because a compiled model is compiled again for each.
-        scale = 1 - (1 - self.augment.start_scale) * (1 - int(grown * 2) / 2)
+        grown_in_halves = int(grown * 2) / 2
+        scale = 1 - (1 - self.augment.start_scale) * (1 - grown_in_halves)
         if scale == 1:
             return self.crop
         size = round(self.crop * scale / SIZE_STEP) * SIZE_STEP
         return min(self.crop, max(self.smallest_crop, SMALLEST_START, size))
 
+    def transform_at(self, step: int) -> TrainingCrop:
+        augment = self.augment
+        return TrainingCrop(
+            self.crop_at(step),
+            augment.crop,
+            augment.min_area,
+            augment.interpolation,
+            self.white_level,
+        )
+
     def requests(self, first_step: int, rank: int = 0, ranks: int = 1) -> Iterator[BatchRequest]:
         """One rank's part of each batch, from `first_step` to the end of that epoch."""
-        augment, size = self.augment, self.batch_size
+        augment = self.augment
+        size = self.batch_size
         epoch, first = divmod(first_step, self.steps_per_epoch)
         shuffled = self._random(_SHUFFLE, epoch).permutation(self.images)
-        starts_flipped = self._random(_FLIPS, 0).integers(2, size=self.images, dtype=np.uint8)
+        first_flips = self._random(_FLIPS, 0).integers(2, size=self.images, dtype=np.uint8)
         mine = slice(size * rank // ranks, size * (rank + 1) // ranks)
         for number in range(first, self.steps_per_epoch):
             step = epoch * self.steps_per_epoch + number
             rows = shuffled[number * size : (number + 1) * size]
             random = self._random(_DRAWS, step)
             draws = np.hstack([random.random((size, PCA.start)), random.standard_normal((size, 3))])
-            if augment.flip != "random":
-                draws[:, FLIP] = (
-                    starts_flipped[rows] ^ epoch % 2 if augment.flip == "alternate" else 1
-                )
-            transform = TrainingCrop(
-                self.crop_at(step),
-                augment.crop,
-                augment.min_area,
-                augment.interpolation,
-                self.white_level,
-            )
-            yield BatchRequest(rows[mine], transform, draws[mine])
+            # An image is mirrored when its draw is below a half.
+            if augment.flip == "alternate":
+                draws[:, FLIP] = first_flips[rows] ^ (epoch % 2)
+            elif augment.flip == "none":
+                draws[:, FLIP] = 1
+            yield BatchRequest(rows[mine], self.transform_at(step), draws[mine])
 
     def _random(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([purpose, number, self.seed])

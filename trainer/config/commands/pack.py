@@ -23,7 +23,9 @@ class PackConfig(CommandConfig):
     quality: int = setting(
         "The JPEG quality.", allowed=Range.between(1, 100), used_when={"format": ("jpeg",)}
     )
-    shrink_val: bool = setting("Shrink validation images too, which can change scores.")
+    shrink_val: bool = setting(
+        "Pack validation and test images as training ones, which can change scores."
+    )
 
 
 CONFIG = PackConfig

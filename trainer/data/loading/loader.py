@@ -1,30 +1,37 @@
 """Rows of an index -> uint8 batches, decoded ahead by workers into memory that they share.
 
 Every worker fills a slice of every batch, so a few batches of memory serve any number of workers.
-That memory is anonymous and does not count against /dev/shm. Workers are sent only the locations
-that they need, and hold no copy of the index.
+Workers are sent only the locations that they need, and hold no copy of the index.
 """
 
 import math
-import mmap
-import os
-import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, Protocol, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trainer.data.codecs.decode import Photo, Unreadable, open_photo
+from trainer.data.codecs.decode import Photo, Unreadable
 from trainer.data.codecs.jpeg import Pixels
 from trainer.data.index import Index, Rows
-from trainer.data.loading.workers import DEPTH, Workers
+from trainer.data.loading.slots import Region, Slot, SlotPool, mapped
+from trainer.data.loading.stream import Stream
+from trainer.data.loading.workers import DEPTH, Call, Workers
+from trainer.data.pack.records import open_guarded
 from trainer.data.storage import Location, read, read_ahead
+from trainer.data.transforms.crops import TrainingCrop
 
-SLOTS = DEPTH + 1
+# A worker opens photos until they have this many pixels, and then finds all their boxes at once.
+OPEN_PIXELS = 4_000_000
+
+Mask = NDArray[np.bool_]
+# Where an image is, and whether it is known to decode without damage.
+Stored = tuple[Location, bool]
 
 
 class Transform(Protocol):
@@ -42,11 +49,30 @@ class BatchRequest(NamedTuple):
     transform: Transform
     draws: np.ndarray | None = None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.transform.shape)
+
 
 class Batch(NamedTuple):
     request: BatchRequest
-    pixels: Pixels  # overwritten once the next batch is asked for
+    pixels: Pixels  # overwritten once the next batch is asked for, or its stream is closed
     failures: dict[int, str]  # position in the batch -> why it could not be read
+    slot: Slot
+
+
+class Started(NamedTuple):
+    """A slot that workers are filling."""
+
+    request: BatchRequest
+    slot: Slot
+    calls: list[Call]
+
+
+class Filled(NamedTuple):
+    request: BatchRequest
+    slot: Slot
+    results: list[Any]
 
 
 def sequential_batches(rows: Rows, transform: Transform, size: int) -> Iterator[BatchRequest]:
@@ -56,83 +82,145 @@ def sequential_batches(rows: Rows, transform: Transform, size: int) -> Iterator[
 
 
 class Loader:
+    """Any number of streams may be open at once. Loading starts when one is opened."""
+
     def __init__(self, workers: int | None) -> None:
         with ExitStack() as stack:
-            # A file for each slot, so that a slot can grow while the others are in use.
-            self._slots = [_anonymous_file(stack) for _ in range(SLOTS)]
-            self.workers = stack.enter_context(Workers(workers, self._slots))
-            stack.callback(_mapping.cache_clear)
+            self.pool = SlotPool()
+            stack.callback(self.pool.close)
+            self.workers = stack.enter_context(Workers(workers, [self.pool.descriptor]))
             self._stack = stack.pop_all()
+        self.closed = False
+        self._sound: WeakKeyDictionary[Index, Mask] = WeakKeyDictionary()
 
-    def batches(self, index: Index, requests: Iterable[BatchRequest]) -> Iterator[Batch]:
-        count = len(self.workers)
-        started: deque[tuple[BatchRequest, int, tuple[int, ...]]] = deque()
+    def batches(self, index: Index, requests: Iterable[BatchRequest]) -> Stream[Batch]:
+        if index not in self._sound:
+            self._sound[index] = np.zeros(len(index), bool)
+        # Looking for damage costs a seventh more, so a file that has decoded once is spared it.
+        sound = self._sound[index]
 
-        def calls() -> Iterator[tuple[Any, ...]]:
-            for number, request in enumerate(requests):
-                slot, shape = (
-                    self._slots[number % SLOTS],
-                    (len(request.rows), *request.transform.shape),
-                )
-                if os.fstat(slot).st_size < math.prod(shape):
-                    os.ftruncate(slot, math.prod(shape))
-                started.append((request, slot, shape))
-                draws = np.empty((shape[0], 0)) if request.draws is None else request.draws
-                locations = index.locations(request.rows)
-                for worker in range(count):
-                    start, end = shape[0] * worker // count, shape[0] * (worker + 1) // count
-                    yield (
-                        slot,
-                        shape,
-                        start,
-                        locations[start:end],
-                        request.transform,
-                        draws[start:end],
-                    )
+        def finish(filled: Filled) -> Batch:
+            request, slot, results = filled
+            failures = {position: why for result in results for position, why in result.items()}
+            sound[np.delete(request.rows, list(failures))] = True
+            return Batch(request, _as_pixels(slot.memory, request.shape), failures, slot)
 
-        results = self.workers.map(_fill, calls())
-        while parts := list(islice(results, count)):
-            request, slot, shape = started.popleft()
-            yield Batch(request, _pixels(slot, shape), dict(chain.from_iterable(parts)))
+        filled = self.prefetch(requests, partial(self._start_decoding, index, sound), DEPTH)
+        return Stream(map(finish, filled), filled.close)
+
+    def prefetch(
+        self,
+        requests: Iterable[BatchRequest],
+        start: Callable[[BatchRequest], Started],
+        depth: int,
+    ) -> Stream[Filled]:
+        """Keeps `depth` requests with the workers, beside the one that was last handed out."""
+        starting = map(start, requests)
+        held: deque[Started] = deque()
+
+        def release_oldest() -> None:
+            _, slot, calls = held.popleft()
+            # The workers of an abandoned stream may still be writing.
+            slot.fences += [partial(self.workers.wait, call) for call in calls if not call.done]
+            self.pool.release(slot)
+
+        def release_all() -> None:
+            while held:
+                release_oldest()
+
+        def filled() -> Iterator[Filled]:
+            while held:
+                if self.closed:
+                    raise ValueError("the loader is closed")
+                request, slot, calls = held[0]
+                results = [self.workers.result(call) for call in calls]
+                held.extend(islice(starting, 1))
+                yield Filled(request, slot, results)
+                release_oldest()
+
+        stream = Stream(filled(), release_all)
+        held.extend(islice(starting, depth))
+        return stream
+
+    def _start_decoding(self, index: Index, sound: Mask, request: BatchRequest) -> Started:
+        size = len(request.rows)
+        slot = self.pool.acquire(math.prod(request.shape))
+        draws = np.empty((size, 0)) if request.draws is None else request.draws
+        images = list(zip(index.locations(request.rows), sound[request.rows].tolist(), strict=True))
+        calls = []
+        for worker in range(len(self.workers)):
+            start = size * worker // len(self.workers)
+            end = size * (worker + 1) // len(self.workers)
+            if start < end:
+                work = (start, images[start:end], request.transform, draws[start:end])
+                calls.append(self.workers.submit(worker, _fill, slot.region, request.shape, *work))
+        return Started(request, slot, calls)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.closed = True
         self._stack.close()
 
 
-def _anonymous_file(stack: ExitStack) -> int:
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("trainer-batch")
-        stack.callback(os.close, descriptor)
-        return descriptor
-    return stack.enter_context(tempfile.TemporaryFile()).fileno()
-
-
-@lru_cache(maxsize=2 * SLOTS)
-def _mapping(slot: int, size: int) -> mmap.mmap:
-    return mmap.mmap(slot, size)
-
-
-def _pixels(slot: int, shape: tuple[int, ...]) -> Pixels:
-    return np.frombuffer(_mapping(slot, math.prod(shape)), np.uint8).reshape(shape)
+def _as_pixels(memory: Pixels, shape: tuple[int, ...]) -> Pixels:
+    return memory[: math.prod(shape)].reshape(shape)
 
 
 def _fill(
-    slot: int,
+    region: Region,
     shape: tuple[int, ...],
     start: int,
-    locations: list[Location],
+    images: list[Stored],
     transform: Transform,
     draws: np.ndarray,
-) -> list[tuple[int, str]]:
-    pixels, failures = _pixels(slot, shape), []
-    read_ahead(locations)
-    for position, (location, own) in enumerate(zip(locations, draws.tolist(), strict=True), start):
-        try:
-            transform(open_photo(read(location), transform.white_level), own, pixels[position])
-        except Unreadable as error:
-            pixels[position] = 0
-            failures.append((position, str(error)))
+) -> dict[int, str]:
+    read_ahead([location for location, _ in images])
+    failures = decode_into(_as_pixels(mapped(region), shape)[start:], images, transform, draws)
+    return {start + position: why for position, why in failures.items()}
+
+
+def decode_into(
+    out: Pixels, images: list[Stored], transform: Transform, draws: np.ndarray
+) -> dict[int, str]:
+    """Returns why each unreadable image, by position, could not be read. Those are left black."""
+    failures: dict[int, str] = {}
+    for photos in _opened(images, transform.white_level, failures):
+        their_draws = draws[list(photos)]
+        steps = _steps(transform, list(photos.values()), their_draws)
+        for position, step, own in zip(photos, steps, their_draws.tolist(), strict=True):
+            try:
+                step(photos[position], own, out[position])
+            except Unreadable as error:
+                failures[position] = str(error)
+    out[list(failures)] = 0
     return failures
+
+
+def _steps(
+    transform: Transform, photos: list[Photo], draws: np.ndarray
+) -> Sequence[Callable[[Photo, Sequence[float], Pixels], None]]:
+    if isinstance(transform, TrainingCrop):
+        return transform.cutters(photos, draws)
+    return [transform] * len(photos)
+
+
+def _opened(
+    images: list[Stored], white_level: int, failures: dict[int, str]
+) -> Iterator[dict[int, Photo]]:
+    """Groups of open photos, by position. Those that do not open are added to `failures`."""
+    photos: dict[int, Photo] = {}
+    pixels = 0
+    for position, (location, known_sound) in enumerate(images):
+        try:
+            photo = photos[position] = open_guarded(read(location), white_level, known_sound)
+            pixels += photo.height * photo.width
+        except Unreadable as error:
+            failures[position] = str(error)
+        if pixels >= OPEN_PIXELS:
+            yield photos
+            photos = {}
+            pixels = 0
+    if photos:
+        yield photos

@@ -1,37 +1,59 @@
-"""A pack on disk. docs/data.md describes the files."""
+"""A pack on disk. docs/packs.md describes the files."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.index import Index
+from trainer.data.storage import forget_open_files
 from trainer.system.errors import UserError
 
-FORMAT = 1
+NEWEST_FORMAT = 2
 MANIFEST = "pack.json"
 KIND = "trainer pack"
+SPLITS = ("train", "val", "test")
+
+
+def format_for(white_level: int) -> int:
+    """The oldest format that suits. A reader of format 1 would scale validation images unalike."""
+    return 1 if white_level == FULL_RANGE else 2
 
 
 def read_manifest(root: Path) -> dict[str, Any]:
+    damaged = UserError(f"{root / MANIFEST} is missing, damaged or not a pack's; pack again")
     try:
         manifest = json.loads((root / MANIFEST).read_bytes())
-        kind, version = manifest["kind"], int(manifest["format"])
+        kind = manifest["kind"]
+        version = int(manifest["format"])
     except (OSError, ValueError, KeyError, TypeError):
-        kind, version = None, 0
+        raise damaged from None
     if kind != KIND:
-        raise UserError(f"{root / MANIFEST} is missing, damaged or not a pack's; pack again")
-    if version > FORMAT:
+        raise damaged
+    if version > NEWEST_FORMAT:
         raise UserError(f"{root} is a pack of format {version}; upgrade trainer to read it")
     return manifest
 
 
 def is_pack(root: Path) -> bool:
-    return any((root / name).exists() for name in (MANIFEST, "train.images", "val.images"))
+    names = [MANIFEST, *(f"{split}.images" for split in SPLITS)]
+    return any((root / name).exists() for name in names)
+
+
+def is_finished(manifest: dict[str, Any]) -> bool:
+    return "bytes" in manifest
+
+
+def is_from_first_release(manifest: dict[str, Any]) -> bool:
+    return "white_level" not in manifest
 
 
 def read(root: Path, split: str) -> Index | None:
     manifest = read_manifest(root)
-    if "bytes" not in manifest:
+    if not is_finished(manifest):
         raise UserError(f"{root} is an unfinished pack; run the same pack command to finish it")
     for name, size in manifest["bytes"].items():
         if not (root / name).is_file() or (root / name).stat().st_size != size:
@@ -40,4 +62,46 @@ def read(root: Path, split: str) -> Index | None:
             )
     if f"{split}.index" not in manifest["bytes"]:
         return None
+    forget_open_files()  # this process may have read another pack at the same path
     return Index.load(root / f"{split}.index", root)[0]
+
+
+def stored_white_level(root: Path) -> int:
+    """The sample that became 255 in the pack's deep training images."""
+    return _stored_number(root, read_manifest(root).get("white_level", FULL_RANGE), FULL_RANGE)
+
+
+def stored_quality(index: Index) -> int:
+    root = Path(index.root)
+    return _stored_number(root, read_manifest(root).get("settings", {}).get("quality"), 100)
+
+
+def _stored_number(root: Path, value: object, largest: int) -> int:
+    if not isinstance(value, int) or not 0 < value <= largest:
+        raise UserError(f"{root / MANIFEST} is damaged; pack again")
+    return value
+
+
+def save_source_digests(file: BinaryIO, table: np.ndarray, digests: NDArray[np.uint64]) -> None:
+    """Keyed by each record's offset, so that any selection of the rows finds its own."""
+    has_bytes = table["size"] > 0
+    np.savez(file, offsets=table["offset"][has_bytes], digests=digests[has_bytes])
+
+
+def source_digests(index: Index) -> NDArray[np.uint64] | None:
+    """The hash of the file that each row was made from; 0 if it was unreadable.
+
+    None if the pack does not say, as those of version 0.1.0 do not.
+    """
+    path = Path(index.root, index.archives[0]).with_suffix(".sources")
+    if path.name not in read_manifest(Path(index.root)).get("bytes", ()):
+        return None
+    has_bytes = index.table["size"] > 0
+    found = np.zeros(len(index), np.uint64)
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            places = np.searchsorted(stored["offsets"], index.table["offset"][has_bytes])
+            found[has_bytes] = stored["digests"][places]
+    except Exception as error:  # zipfile and NumPy each have their own
+        raise UserError(f"{path} is missing or damaged ({error}); pack again") from None
+    return found

@@ -3,122 +3,135 @@
 import json
 import os
 import shutil
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from trainer.data.codecs import jpeg
-from trainer.data.codecs.decode import Unreadable, encode_raw, open_photo, whole
+from trainer.data import contents
 from trainer.data.index import Index
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.data.loading.workers import Workers
-from trainer.data.pack import pack_format
-from trainer.data.storage import Location, read
-from trainer.data.transforms.crops import shrink
+from trainer.data.pack import first_release, pack_format
+from trainer.data.pack.encoding import Encoding, encode_all
+from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.console import progress, say
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write, exclusive, write_text
 
 JOURNAL = np.dtype([("size", "<i8"), ("checksum", "<u8"), ("unreadable", "<i8")])
-CHUNK, SIZE_SAMPLE = 16, 48
-# A longer photo would overflow JPEG's size fields.
-MAX_SIDE = 65_500
+CHUNK = 16
+SIZE_SAMPLE = 48
 
-
-@dataclass(frozen=True)
-class Encoding:
-    short_side: int
-    format: str
-    quality: int
-    shrink_val: bool
-
-    def record(self, data: jpeg.Bytes, split: str) -> bytes:
-        photo = open_photo(data)
-        pixels = whole(photo, self.short_side)  # also proves that the image decodes
-        scale = min(1, self.short_side / min(photo.height, photo.width))
-        height, width = round(photo.height * scale), round(photo.width * scale)
-        if (split == "val" and not self.shrink_val) or max(height, width) > MAX_SIDE:
-            return bytes(data)
-        if pixels.shape[:2] != (height, width):
-            pixels = shrink(pixels, height, width)
-        if self.format == "raw":
-            return encode_raw(pixels)
-        tiled = jpeg.encode_tiled(pixels, self.quality)
-        # Encoding a small photo again can only lose detail, so it has to save space.
-        return bytes(data) if scale == 1 and len(data) <= len(tiled) else tiled
-
-
-def _encode(encoding: Encoding, split: str, locations: list[Location]) -> list[tuple[bytes, str]]:
-    """Each image's record, or no bytes and the reason."""
-    records = []
-    for location in locations:
-        try:
-            records.append((encoding.record(read(location), split), ""))
-        except Unreadable as error:
-            records.append((b"", str(error)))
-    return records
+Manifest = dict[str, Any]
 
 
 class PackWriter:
     def __init__(self, folder: Path, encoding: Encoding, workers: Workers, limit: float) -> None:
-        self.folder, self.encoding, self.workers, self.limit = folder, encoding, workers, limit
+        self.folder = folder
+        self.encoding = encoding
+        self.workers = workers
+        self.limit = limit
 
-    def write(self, splits: dict[str, Index]) -> dict[str, Any]:
-        """Returns the manifest of the finished pack."""
-        manifest: dict[str, Any] = {
-            "kind": pack_format.KIND,
-            "format": pack_format.FORMAT,
-            "settings": asdict(self.encoding),
-            "source": {split: index.fingerprint() for split, index in splits.items()},
-        }
-        self._existing(manifest)  # before the lock file is made in what may be the user's folder
-        with exclusive(self.folder):
-            if "bytes" in (existing := self._existing(manifest)):
-                for split in splits:
-                    pack_format.read(self.folder, split)
-                say(f"{self.folder} is already complete")
+    def write(self, open_splits: Callable[[bool], dict[str, Index]]) -> Manifest:
+        """Returns the manifest. `open_splits(True)` reads the source as version 0.1.0 did."""
+        existing = self._existing()  # before the lock file is made in what may be a user's folder
+        if existing and pack_format.is_from_first_release(existing):
+            self._check_first_release(existing, open_splits(True))
+            if pack_format.is_finished(existing):
+                say(f"{self.folder} is already complete, as version 0.1.0 made it")
                 return existing
-            self._check_space(splits)
-            self._save(manifest)
-            skipped = {split: self._write_split(split, index) for split, index in splits.items()}
-            names = [f"{split}.{kind}" for split in splits for kind in ("images", "index")]
-            manifest |= {
-                "images": {split: len(splits[split]) - len(skipped[split]) for split in splits},
-                "unreadable": [path for paths in skipped.values() for path in paths],
-                "bytes": {name: (self.folder / name).stat().st_size for name in names},
-            }
-            self._save(manifest)
-            for split in splits:
-                (self.folder / f"{split}.journal").unlink()
+        splits = open_splits(False)
+        white_level = measure_white_level(next(iter(splits.values())))
+        self.encoding = replace(self.encoding, white_level=white_level)
+        manifest: Manifest = {
+            "kind": pack_format.KIND,
+            "format": pack_format.format_for(white_level),
+            "settings": self.encoding.settings(),
+            "white_level": white_level,
+            "source": {split: contents.content_fingerprint(splits[split]) for split in splits},
+        }
+        with exclusive(self.folder):
+            existing = self._existing()
+            if existing and pack_format.is_from_first_release(existing):
+                say(f"version 0.1.0 began {self.folder} with other records; starting it again")
+                self._remove_records()
+            elif existing:
+                self._check_source(existing, manifest["source"])
+                if pack_format.is_finished(existing):
+                    for split in splits:
+                        pack_format.read(self.folder, split)
+                    say(f"{self.folder} is already complete")
+                    return existing
+            return self._write_all(manifest, splits)
+
+    def _write_all(self, manifest: Manifest, splits: dict[str, Index]) -> Manifest:
+        self._check_space(splits)
+        self._save(manifest)
+        skipped = {split: self._write_split(split, index) for split, index in splits.items()}
+        paths = [
+            self.folder / f"{split}.{kind}"
+            for split in splits
+            for kind in ("images", "index", "sources")
+        ]
+        manifest |= {
+            "images": {split: len(splits[split]) - len(skipped[split]) for split in splits},
+            "unreadable": [path for paths in skipped.values() for path in paths],
+            "bytes": {path.name: path.stat().st_size for path in paths if path.exists()},
+        }
+        self._save(manifest)
+        for split in splits:
+            (self.folder / f"{split}.journal").unlink()
         return manifest
 
-    def _save(self, manifest: dict[str, Any]) -> None:
+    def _save(self, manifest: Manifest) -> None:
         write_text(self.folder / pack_format.MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
-    def _existing(self, manifest: dict[str, Any]) -> dict[str, Any]:
+    def _existing(self) -> Manifest | None:
+        """Refuses a folder that holds anything but a pack with these settings."""
         if not (self.folder / pack_format.MANIFEST).exists():
-            names = os.listdir(self.folder) if self.folder.exists() else []
-            if others := sorted(n for n in names if not n.startswith(".") and n != "lost+found"):
+            names = os.listdir(self.folder) if self.folder.is_dir() else []
+            others = [name for name in names if not name.startswith(".") and name != "lost+found"]
+            if others:
                 raise UserError(
-                    f"{self.folder} already holds {others[0]}; pack into an empty folder"
+                    f"{self.folder} already holds {min(others)}; pack into an empty folder"
                 )
-            return {}
+            return None
         existing = pack_format.read_manifest(self.folder)
-        for key, what in (("settings", "with other settings"), ("source", "of other data")):
-            if existing.get(key) != manifest[key]:
-                raise UserError(f"{self.folder} holds a pack {what}; delete it or change output=")
+        if existing.get("settings") != self.encoding.settings():
+            raise self._in_the_way("with other settings")
         return existing
+
+    def _check_source(self, existing: Manifest, fingerprints: dict[str, str]) -> None:
+        if existing.get("source") != fingerprints:
+            raise self._in_the_way("of other data, or of files that have changed since")
+
+    def _check_first_release(self, existing: Manifest, splits: dict[str, Index]) -> None:
+        self._check_source(existing, {split: splits[split].fingerprint() for split in splits})
+        if pack_format.is_finished(existing):
+            changed = first_release.changed_file(self.folder, splits, self.encoding, self.workers)
+            if changed:
+                raise self._in_the_way(f"that no longer matches {changed}")
+
+    def _in_the_way(self, what: str) -> UserError:
+        return UserError(f"{self.folder} holds a pack {what}; delete it or change output=")
+
+    def _remove_records(self) -> None:
+        for split in pack_format.SPLITS:
+            for kind in ("journal", "images", "index"):
+                (self.folder / f"{split}.{kind}").unlink(missing_ok=True)
 
     def _check_space(self, splits: dict[str, Index]) -> None:
         expected = 0.0
         for split, index in splits.items():
             # Small sets are sampled less: the estimate must not cost as much as the pack.
             sample = index.locations(index.spaced(min(SIZE_SAMPLE, 4 + len(index) // 50)))
-            results = self.workers.map(_encode, ((self.encoding, split, [one]) for one in sample))
-            expected += len(index) * np.mean([len(record) for [(record, _)] in results])
+            calls = ((self.encoding, split, [location]) for location in sample)
+            sizes = [len(record) for [(record, _)] in self.workers.map(encode_all, calls)]
+            expected += len(index) * np.mean(sizes)
         written = sum(path.stat().st_size for path in self.folder.glob("*.images"))
         free = shutil.disk_usage(self.folder).free
         say(f"the pack will take about {format_bytes(expected)}; {format_bytes(free)} are free")
@@ -128,50 +141,58 @@ class PackWriter:
                 f"{format_bytes(free)} free; make room or lower short_side"
             )
 
-    def _write_split(self, split: str, index: Index) -> list[str]:
+    def _write_split(self, split: str, source: Index) -> list[str]:
         """Append records, noting each in a journal. Returns the paths of the unreadable images."""
-        images, journal = self.folder / f"{split}.images", self.folder / f"{split}.journal"
-        unreadable = UnreadableFiles(index, self.limit)
+        images = self.folder / f"{split}.images"
+        journal = self.folder / f"{split}.journal"
+        unreadable = UnreadableFiles(source, self.limit)
         done = _recover(images, journal)
         unreadable.add(dict.fromkeys(np.flatnonzero(done["unreadable"]).tolist(), "unreadable"))
-        starts = range(len(done), len(index), CHUNK)
-        chunks = (np.arange(start, min(start + CHUNK, len(index))) for start in starts)
-        calls = ((self.encoding, split, index.locations(rows)) for rows in chunks)
+        starts = range(len(done), len(source), CHUNK)
+        chunks = (np.arange(start, min(start + CHUNK, len(source))) for start in starts)
+        calls = ((self.encoding, split, source.locations(rows)) for rows in chunks)
         with (
             images.open("ab") as data,
             journal.open("ab") as log,
-            progress(f"pack {split}", len(index), initial=len(done)) as bar,
+            progress(f"pack {split}", len(source), initial=len(done)) as bar,
         ):
-            for start, results in zip(starts, self.workers.map(_encode, calls), strict=True):
+            for start, results in zip(starts, self.workers.map(encode_all, calls), strict=True):
                 unreadable.add({row: why for row, (_, why) in enumerate(results, start) if why})
                 data.writelines(record for record, _ in results)
-                notes = [(len(r), xxhash.xxh3_64_intdigest(r), bool(why)) for r, why in results]
-                log.write(np.array(notes, JOURNAL).tobytes())
+                entries = [
+                    (len(record), xxhash.xxh3_64_intdigest(record), bool(why))
+                    for record, why in results
+                ]
+                log.write(np.array(entries, JOURNAL).tobytes())
                 data.flush()
                 log.flush()
                 bar.update(len(results))
             os.fsync(data.fileno())
-        with atomic_write(self.folder / f"{split}.index") as file:
-            self._index(split, index, np.fromfile(journal, JOURNAL)).save(file)
+        self._write_index(split, source, np.fromfile(journal, JOURNAL))
         return unreadable.paths()
 
-    def _index(self, split: str, source: Index, journal: np.ndarray) -> Index:
+    def _write_index(self, split: str, source: Index, journal: np.ndarray) -> None:
         table = source.table.copy()
-        table["archive"], table["size"], table["checksum"] = 0, journal["size"], journal["checksum"]
+        table["archive"] = 0
+        table["size"] = journal["size"]
+        table["checksum"] = journal["checksum"]
         table["offset"] = journal["size"].cumsum() - journal["size"]
-        # An unreadable validation image keeps its row, so that every score still reports it.
-        table = table[journal["unreadable"] == 0] if split == "train" else table
-        kept = split == "val" and not self.encoding.shrink_val
+        if contents.is_known(source):
+            with atomic_write(self.folder / f"{split}.sources") as file:
+                pack_format.save_source_digests(file, table, contents.contents_of(source))
         form = f"{self.encoding.format}, short side {self.encoding.short_side}"
-        return replace(
+        packed = replace(
             source,
-            layout=f"pack, {'original files' if kept else form}",
+            layout=f"pack, {'original files' if self.encoding.keeps_bytes(split) else form}",
             storage="pack",
             archives=[f"{split}.images"],
-            table=table,
+            # An unreadable validation image keeps its row, so that every score still reports it.
+            table=table[journal["unreadable"] == 0] if split == "train" else table,
             numbering=None,
             notes=["held out from the training images"] if source.held_out else [],
         )
+        with atomic_write(self.folder / f"{split}.index") as file:
+            packed.save(file)
 
 
 def _recover(images: Path, journal: Path) -> np.ndarray:
@@ -179,15 +200,16 @@ def _recover(images: Path, journal: Path) -> np.ndarray:
     with images.open("a+b") as data, journal.open("a+b") as log:
         data.seek(0)
         log.seek(0)
-        raw = log.read()
-        entries, good = np.frombuffer(raw, JOURNAL, len(raw) // JOURNAL.itemsize), 0
+        logged = log.read()
+        entries = np.frombuffer(logged, JOURNAL, len(logged) // JOURNAL.itemsize)
+        whole = 0
         for size, checksum, _ in entries.tolist():
             if xxhash.xxh3_64_intdigest(data.read(size)) != checksum:
                 break
-            good += 1
-        data.truncate(int(entries["size"][:good].sum()))
-        log.truncate(good * JOURNAL.itemsize)
-    return entries[:good]
+            whole += 1
+        data.truncate(int(entries["size"][:whole].sum()))
+        log.truncate(whole * JOURNAL.itemsize)
+    return entries[:whole]
 
 
 def format_bytes(count: float) -> str:

@@ -1,11 +1,13 @@
 """The range that a training set's 16-bit images use. Sensors of 10 or 12 bits fill little of it."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from trainer.data.codecs.decode import FULL_RANGE, Unreadable, deep_samples
 from trainer.data.index import Index, Rows
+from trainer.data.pack.pack_format import stored_white_level
 from trainer.data.storage import read
 
 # Files are measured until their bytes and decoded samples pass the budget, within these counts.
@@ -23,7 +25,7 @@ FEWEST_STUCK = 8
 def measure_white_level(train: Index) -> int:
     """The sample that should become 255: the top of the fewest bits that hold the set's samples."""
     if train.storage == "pack":
-        return FULL_RANGE
+        return stored_white_level(Path(train.root))
     peaks, sound_peaks = [], []
     spent = 0
     for count, location in enumerate(train.locations(_rows_to_measure(train))):

@@ -1,0 +1,130 @@
+"""`trainer.loader`."""
+
+import gc
+import os
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+import trainer as package
+from tests.photos import write, write_classes
+from trainer.data.loading import epochs
+from trainer.system.errors import UserError
+
+
+def loader_of(root, *words, **settings):
+    usual = ["data.crop=32", "device=cpu", "data.workers=0"]
+    given = {word.partition("=")[0] for word in words}
+    kept = [word for word in usual if word.partition("=")[0] not in given]
+    return package.loader(f"data.root={root}", *kept, *words, **settings)
+
+
+def joined(batches):
+    images, labels = zip(*batches, strict=True)
+    return torch.cat(images), torch.cat(labels)
+
+
+def as_rank(monkeypatch, rank, ranks):
+    monkeypatch.setattr(epochs.dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(epochs.dist, "get_rank", lambda: rank)
+    monkeypatch.setattr(epochs.dist, "get_world_size", lambda: ranks)
+
+
+def test_each_pass_is_a_new_epoch_and_batches_stay_valid(photos):
+    with loader_of(photos, "data.workers=1", batch_size=4) as loader:
+        assert (len(loader), loader.classes) == (6, ["blue", "green", "red"])
+        first, labels = joined(loader)
+        second, _ = joined(loader)
+        next(iter(loader))
+        loader.set_epoch(1)
+        again = torch.cat([images.clone() for images, _ in loader])
+    assert first.shape == (24, 3, 32, 32)
+    assert torch.equal(2 - first.mean((2, 3)).argmax(1), labels)  # a class is its colour
+    assert not torch.equal(first, second)
+    assert torch.equal(second, again)
+    with pytest.raises(UserError, match="closed"):
+        iter(loader)
+
+
+def test_validation_images_are_torchvision_s(photos):
+    usual = transforms.Compose(
+        [
+            transforms.Resize(37),
+            transforms.CenterCrop(32),
+            transforms.ToTensor(),
+            transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        ]
+    )
+    expected = torch.stack([usual(Image.open(path)) for path in sorted(photos.glob("val/*/*"))])
+    with loader_of(photos, batch_size=4, split="val") as loader:
+        images, labels = joined(loader)
+        assert len(loader) == 3
+    torch.testing.assert_close(images, expected)
+    assert labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_ranks_share_each_batch_and_see_each_validation_image_once(photos, monkeypatch):
+    alone = list(loader_of(photos, batch_size=8))
+    validation, _ = joined(loader_of(photos, batch_size=8, split="val"))
+    shares = []
+    for rank in range(2):
+        as_rank(monkeypatch, rank, 2)
+        shares.append(list(loader_of(photos, batch_size=8)))
+        own, _ = joined(loader_of(photos, batch_size=8, split="val"))
+        assert torch.equal(own, validation[rank::2])
+    for whole, *parts in zip(alone, *shares, strict=True):
+        torch.testing.assert_close(joined(parts), whole, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("split", ["train", "val", "test"])
+def test_an_unreadable_image_is_named_and_left_out(split, capsys):
+    for seed, name in enumerate(("train", "val", "test")):
+        write_classes(Path("set", name), ["blue", "green"], 4, seed)
+    write(Path("set", split, "blue/0.jpg"), b"no")
+    images, labels = joined(loader_of("set", batch_size=4, split=split))
+    assert np.bincount(labels).tolist() == [3, 4]
+    assert torch.equal(2 - images.mean((2, 3)).argmax(1), labels)
+    assert capsys.readouterr().err.count(f"{split}/blue/0.jpg") == 1
+
+
+def test_mixing_gives_class_probabilities(photos):
+    _, targets = next(iter(loader_of(photos, "augment.mixup=1", batch_size=8)))
+    torch.testing.assert_close(targets.sum(1), torch.ones(8))
+    assert (targets.max(1).values < 1).any()
+
+
+def test_garbage_collection_ends_the_workers(photos):
+    before = set(psutil.Process(os.getpid()).children())
+    loader = loader_of(photos, "data.workers=1", batch_size=8)
+    next(iter(loader))
+    [worker] = set(psutil.Process(os.getpid()).children()) - before
+    del loader
+    gc.collect()
+    assert not worker.is_running()
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [("split=dev", "not one of"), ("split=test", "no labelled test"), ("batch_size=25", "exceeds")],
+)
+def test_mistakes_are_refused(photos, word, message):
+    with pytest.raises(UserError, match=message):
+        loader_of(photos, word)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_pack_is_decoded_on_the_card(photos, trainer):
+    trainer("pack", f"data.root={photos}", "output=pack", "data.workers=0")
+    expected, labels = joined(loader_of("pack", batch_size=8))
+    with loader_of(
+        "pack", "device=cuda", "data.decode=gpu", "data.workers=2", batch_size=8
+    ) as loader:
+        got = joined(loader)
+    assert torch.equal(got[1].cpu(), labels)
+    assert (got[0].cpu() - expected).abs().mean() < 0.03

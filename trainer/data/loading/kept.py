@@ -1,0 +1,108 @@
+"""Validation views that are decoded once, and then kept on the card or the host."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from trainer.data.index import Index
+from trainer.data.loading.loader import BatchRequest, Transform
+from trainer.data.loading.source import BatchSource, DeviceBatch
+from trainer.data.loading.stream import Stream
+from trainer.system.environment import local_world_size
+from trainer.system.hardware import Uploader
+
+# The shares of spare memory that views may take. The host's also caches the training images.
+CARD_SHARE = 1 / 2
+HOST_SHARE = 1 / 4
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+class KeptViews:
+    """Gives the very batches that `source` gave, so scores do not change.
+
+    Batches are kept for as long as there is room, and the rest are decoded each time.
+    """
+
+    def __init__(self, source: BatchSource, index: Index, reserve: int) -> None:
+        self.source = source
+        self.index = index
+        self.reserve = reserve
+        self.device = source.device
+        self.description = source.description
+        self.kept: dict[tuple[bytes, Transform], DeviceBatch] = {}
+        self._room: dict[torch.device, float] | None = None
+        self._upload = Uploader(self.device)
+
+    @property
+    def while_waiting(self) -> Callable[[], object]:
+        return self.source.while_waiting
+
+    @while_waiting.setter
+    def while_waiting(self, function: Callable[[], object]) -> None:
+        self.source.while_waiting = function
+
+    def batches(self, index: Index, requests: Iterable[BatchRequest]) -> Stream[DeviceBatch]:
+        if index is not self.index:
+            return self.source.batches(index, requests)
+        found = [(request, self.kept.get(_key(request))) for request in requests]
+        decoded = self.source.batches(index, [request for request, kept in found if kept is None])
+
+        def merged() -> Iterator[DeviceBatch]:
+            for request, kept in found:
+                if kept is None:
+                    batch = next(decoded)
+                    self._keep(batch)
+                    yield batch
+                elif kept.pixels.device.type == self.device.type:
+                    yield kept._replace(request=request)
+                else:
+                    yield DeviceBatch(request, self._upload(kept.pixels), kept.failures)
+
+        return Stream(merged(), decoded.close)
+
+    def _keep(self, batch: DeviceBatch) -> None:
+        if batch.request.draws is not None:  # a random crop is never asked for twice
+            return
+        if self._room is None:
+            self._room = self._measure_room()
+        for place, room in self._room.items():
+            if batch.pixels.nbytes <= room:
+                self._room[place] -= batch.pixels.nbytes
+                copy = batch.pixels.to(place, copy=True)
+                self.kept[_key(batch.request)] = batch._replace(pixels=copy)
+                return
+
+    def _measure_room(self) -> dict[torch.device, float]:
+        """The best place first."""
+        host = torch.device("cpu")
+        spare = available_host_memory() / local_world_size()
+        if self.device.type != "cuda":  # training takes its memory from the host too
+            return {host: HOST_SHARE * (spare - self.reserve)}
+        free, _ = torch.cuda.mem_get_info(self.device)
+        return {self.device: CARD_SHARE * (free - self.reserve), host: HOST_SHARE * spare}
+
+
+def kept_views(source: BatchSource, index: Index, reserve: int = 0) -> BatchSource:
+    """`reserve` is the bytes that training will need beyond what it holds at the first batch."""
+    return KeptViews(source, index, reserve)
+
+
+def _key(request: BatchRequest) -> tuple[bytes, Transform]:
+    return request.rows.tobytes(), request.transform
+
+
+def available_host_memory() -> int:
+    """Within the limits of a container or a SLURM job, which the kernel enforces by killing."""
+    available = psutil.virtual_memory().available
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError, KeyError):  # there is no limit at this level
+                limit = int((_CGROUPS / group / "memory.max").read_text())
+                lines = (_CGROUPS / group / "memory.stat").read_text().splitlines()
+                used = dict(line.split() for line in lines)
+                available = min(available, limit - int(used["anon"]) - int(used["shmem"]))
+    return available
