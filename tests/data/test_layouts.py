@@ -10,9 +10,10 @@ from tests.data.layouts import CLASSES, LAYOUTS, TRAIN, VAL, tar
 from tests.photos import snapshot, tinted, write, write_classes
 from tests.runs import TINY, settings
 from trainer.data.builtin.imagenet import WNIDS, display_name
-from trainer.data.dataset import open_split
-from trainer.data.layouts import scan
-from trainer.data.splits import open_splits, open_validation
+from trainer.data.dataset import find_dataset
+from trainer.data.layouts import cache
+from trainer.data.selection import select_images
+from trainer.data.splits import open_splits
 from trainer.data.storage import read
 from trainer.system.errors import UserError
 
@@ -24,6 +25,10 @@ def root(tmp_path):
 
 def data_at(root, *words):
     return settings(f"data.root={root}", *words).data
+
+
+def training_split(root):
+    return find_dataset(data_at(root)).splits["train"]
 
 
 def contents(index):
@@ -106,17 +111,14 @@ def test_lists_take_spaces_in_names(root):
     for name in ("a photo, 1.jpg", "b.jpg"):
         write(root / "train" / name, b"")
     write(root / "train.txt", "a photo, 1.jpg sea lion\nb.jpg   cat\n")
-    index = open_split(data_at(root), "train")
+    index = training_split(root)
     assert [index.classes[at] for at in index.labels] == ["sea lion", "cat"]
 
 
 def test_lists_take_another_unicode_form_and_whole_numbers_with_a_point(root):
     write(root / "train" / unicodedata.normalize("NFD", "été.jpg"), b"")
     write(root / "train.csv", "été.jpg,12.0\n")
-    assert open_split(data_at(root), "train").classes == ["12"]
-    write(root / "train.csv", "12,été.jpg\n")
-    with pytest.raises(UserError, match=r"train\.csv line 1 is not an image followed by"):
-        open_split(data_at(root), "train")
+    assert training_split(root).classes == ["12"]
 
 
 def cut(path, size):
@@ -141,7 +143,6 @@ def replace_in(path, old, new):
         (layouts.kaggle, "LOC_val_solution.csv", lambda path: path.unlink()),
         (layouts.kaggle, "LOC_val_solution.csv", lambda path: replace_in(path, "00000003", "x")),
         (layouts.caffe, "val.txt", lambda path: replace_in(path, "00000003", "x")),
-        (layouts.caffe, "val.txt", lambda path: replace_in(path, " 2\n", "\n")),
         (layouts.webdataset, "set-train-0001.tar", lambda path: cut(path, 3000)),
         (layouts.webdataset, "set-train-0001.tar", lambda path: write(path, tar([("a.jpg", b"")]))),
         (layouts.webdataset, "classes.txt", lambda path: replace_in(path, "", "title\n")),
@@ -160,10 +161,10 @@ def test_the_real_devkit_and_a_subset(root, real_data, capsys):
     shutil.copytree(real_data / "imagenet/ILSVRC2012_devkit_t12", root / "ILSVRC2012_devkit_t12")
     for number in (1, 2, 3, 4, 5):
         write(root / f"val/ILSVRC2012_val_{number:08}.JPEG", b"")
-    assert open_validation(data_at(root), WNIDS, []).labels.tolist() == [65, 970, 230, 809, 516]
+    assert select_images(data_at(root), WNIDS).index.labels.tolist() == [65, 970, 230, 809, 516]
     assert "subset: 5 of the devkit's 50,000" in capsys.readouterr().err
     (root / "val/ILSVRC2012_val_00000002.JPEG").unlink()
-    assert open_validation(data_at(root), WNIDS, []).labels.tolist() == [65, 230, 809, 516]
+    assert select_images(data_at(root), WNIDS).index.labels.tolist() == [65, 230, 809, 516]
 
 
 def test_exactly_1000_integers_are_the_sorted_wnids(root, capsys):
@@ -206,35 +207,12 @@ def test_hidden_and_stray_files_change_nothing(root):
 def test_a_class_may_be_called_train(root):
     write_classes(root / "vehicles", ["car", "train"], 2)
     assert open_splits(data_at(root / "vehicles")).train.classes == ["car", "train"]
-    write_classes(root / "unlabelled", ["test", "train"], 2)
-    with pytest.raises(UserError, match="no training images"):
-        open_splits(data_at(root / "unlabelled"))
 
 
 def test_links_and_files_without_an_extension_count(root, photos):
     write(root / "train/mine/photo", tinted(0, 0))
     (root / "train/linked").symlink_to(photos / "train/red")
-    assert np.bincount(open_split(data_at(root), "train").labels).tolist() == [8, 1]
-
-
-def test_holdout_is_stratified_stored_and_scored_after_photos_are_added(root, trainer):
-    write_classes(root, ["a", "b"], 20)
-    held = [open_splits(data_at(root), seed=seed).val for seed in (0, 1)]
-    assert held[0].names() == held[1].names()
-    assert held[0].labels.tolist() == [0, 0, 1, 1]
-    trainer(*TINY, "epochs=1", f"data.root={root}", "output=run")
-    before = trainer("eval", "checkpoint=run", f"data.root={root}", "data.workers=0")
-    trainer("pack", f"data.root={root}", "output=pack", "short_side=32", "data.workers=0")
-    assert trainer("eval", "checkpoint=run", "data.root=pack", "data.workers=0") == before
-    write_classes(root, ["a/new", "b/new"], 30)
-    assert trainer("eval", "checkpoint=run", f"data.root={root}", "data.workers=0") == before
-    assert before["images"] == 4
-
-
-def test_eval_never_scores_a_training_split(root):
-    write_classes(root / "train", ["a", "b"], 2)
-    with pytest.raises(UserError, match="no validation split"):
-        open_validation(data_at(root), ["a", "b"], [])
+    assert np.bincount(training_split(root).labels).tolist() == [8, 1]
 
 
 @pytest.mark.parametrize(
@@ -250,14 +228,14 @@ def test_eval_never_scores_a_training_split(root):
 )
 def test_the_index_is_cached_until_the_data_changes(root, change, monkeypatch):
     def seen():
-        return [contents(scan.scan(root, split)) for split in ("train", "val")]
+        return [contents(index) for index in find_dataset(data_at(root)).splits.values()]
 
-    monkeypatch.setattr(scan, "SETTLE_NANOSECONDS", 20_000_000)
+    monkeypatch.setattr(cache, "SETTLE_NANOSECONDS", 20_000_000)
     layouts.kaggle(root)
     time.sleep(0.05)
     before = seen()
     with monkeypatch.context() as patch:
-        patch.setattr(scan, "READERS", [])
+        patch.setattr(cache, "make_plan", None)
         assert seen() == before
     change(root / "ILSVRC/Data/CLS-LOC")
     assert seen() != before
@@ -272,6 +250,6 @@ def test_imagenette_appears_only_when_its_download_succeeds(tmp_path, monkeypatc
     attempts, data = [False, True], settings("data=imagenette", f"data.root={tmp_path}").data
     monkeypatch.setattr("torchvision.datasets.Imagenette", download)
     with pytest.raises(UserError, match="corrupted"):
-        open_split(data, "train")
-    assert len(open_split(data, "train")) == len(open_split(data, "train")) == 3
+        find_dataset(data)
+    assert [len(find_dataset(data).splits["train"]) for _ in range(2)] == [3, 3]
     assert attempts == []

@@ -41,14 +41,20 @@ class DataConfig(LoadingConfig):
         choices=("root", "demo", "imagenette"),
         affects=Affects.NOTHING,
     )
-    root: str | None = _locating("The data set's folder, in any supported layout.", is_path=True)
+    root: str | None = _locating(
+        "The data set's folder or zip archive, in any supported layout.", is_path=True
+    )
     train: str | None = _locating(
         "The training split's folder or label file, when it should not be looked for.", is_path=True
     )
     val: str | None = _locating("Likewise for the validation split.", is_path=True)
     test: str | None = _locating("Likewise for the test split.", is_path=True)
-    image_column: str | None = _locating("The name or number of a table's image column.")
-    label_column: str | None = _locating("The name or number of a table's label column.")
+    image_column: str | None = _locating(
+        "The image column of a label file or of shards, by name or by number from 1."
+    )
+    label_column: str | None = _locating(
+        "Likewise the label column. With a folder as data.train, the level of its class folders."
+    )
     names: str | None = _locating("A file of class names for integer labels.", is_path=True)
     holdout: float = setting(
         "The share of each class that is held out when there is no validation split.",

@@ -1,20 +1,27 @@
-"""`data=` and `data.root=` -> the splits as they are stored."""
+"""The `data.*` settings -> the splits as they are stored."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 from trainer.config.data import DataConfig
 from trainer.data import classes
 from trainer.data.builtin import demo, imagenette
 from trainer.data.index import Index
+from trainer.data.layouts import released
+from trainer.data.layouts.cache import Scanner
 from trainer.data.layouts.folders import UNSPLIT
-from trainer.data.layouts.scan import scan
-from trainer.system.console import say
+from trainer.data.layouts.plan import given_paths
+from trainer.data.layouts.tree import enclosing_zip
+from trainer.data.layouts.words import SPLITS
+from trainer.data.numbering import Namer
+from trainer.data.pack import pack_format
 from trainer.system.errors import UserError
 from trainer.system.files import cache_folder
 
-SPLITS = ("train", "val", "test")
+# The opening lines name this many unused folders and files; `inspect` has them all.
+UNUSED_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -35,21 +42,71 @@ class Dataset:
 def find_dataset(data: DataConfig, wanted: Collection[str] = SPLITS) -> Dataset:
     """Index the `wanted` splits, where they exist. Prints nothing."""
     root = find_root(data)
-    found = {split: index for split in SPLITS[:2] if (index := _named(data, split))}
-    if not found:
-        raise UserError(
-            f"found no images in {root}; "
-            "expected train/CLASS/ and val/CLASS/, or another layout of docs/data.md"
-        )
-    layout = next(iter(found.values())).layout
+    if pack_format.is_pack(root):
+        return _open_pack(root, data, wanted)
+    scanner = Scanner(_searched_root(data), data)
+    summary = scanner.summary
+    available, unused = list(summary.layouts), list(summary.unused)
+
+    @cache
+    def read(split: str) -> Index | None:
+        if split not in available:
+            return None
+        if not len(index := scanner.index(split)):
+            raise UserError(f"the {split} split of {root} has no labelled images")
+        return index
+
+    namer = Namer(read, data.names, [Path(folder) for folder in summary.folders])
+    splits: dict[str, Index] = {}
+    for split in [split for split in available if split in wanted]:
+        try:
+            splits[split] = namer.named(split, follow_train="train" in wanted)
+        except UserError as error:
+            # A test split that nobody asked for by name must not stand in the others' way.
+            if split != "test" or data.test or not set(SPLITS) <= set(wanted) or not splits:
+                raise
+            available.remove(split)
+            unused.append(f"the test split: {error}")
+    if "train" in splits:
+        known = splits["train"].classes
+        splits = {split: classes.respelt(index, known) for split, index in splits.items()}
+    layout = summary.layouts[available[0]]
+    return Dataset(root, layout, splits, summary.unsplit, unused, _notes(splits), tuple(available))
+
+
+def _open_pack(root: Path, data: DataConfig, wanted: Collection[str]) -> Dataset:
+    for key in (*SPLITS, "image_column", "label_column"):
+        if getattr(data, key) is not None:
+            raise UserError(
+                f"{root} is a pack, with its own splits; give it as data.root, without data.{key}"
+            )
+    found = {split: index for split in SPLITS if (index := pack_format.read(root, split))}
     splits = {split: index for split, index in found.items() if split in wanted}
-    notes = [note for index in splits.values() for note in index.notes]
-    return Dataset(root, layout, splits, layout == UNSPLIT, [], notes, tuple(found))
+    layout = next((index.layout for index in found.values()), "pack")
+    return Dataset(root, layout, splits, False, [], _notes(splits), tuple(found))
 
 
 def find_dataset_as_released(data: DataConfig) -> Dataset:
     """The data set as version 0.1.0 read it, right or wrong, for a run that it started."""
-    return find_dataset(data)
+    root = find_root(data)
+    if pack_format.is_pack(root):
+        return find_dataset(data)
+    read: Callable[[str], Index | None] = cache(partial(released.read_split, root))
+    found = [split for split in ("train", "val") if root.is_dir() and read(split)]
+    if not found:
+        raise UserError(
+            f"version 0.1.0 would find no images in {root}; use the run's own data.root"
+        )
+    namer = Namer(read, data.names, [root], as_released=True)
+    splits = {split: namer.named(split, follow_train=False) for split in found}
+    layout = splits[found[0]].layout
+    return Dataset(root, layout, splits, layout == UNSPLIT, [], _notes(splits), tuple(found))
+
+
+def _notes(splits: dict[str, Index]) -> list[str]:
+    if len(splits) == 1:
+        return [note for index in splits.values() for note in index.notes]
+    return [f"{split}: {note}" for split, index in splits.items() for note in index.notes]
 
 
 def describe(dataset: Dataset) -> list[str]:
@@ -57,18 +114,35 @@ def describe(dataset: Dataset) -> list[str]:
     lines = []
     for split, index in dataset.splits.items():
         name = "found" if dataset.unsplit else split
-        lines.append(f"{name}: {len(index):,} images in {dataset.root} ({index.layout})")
-    if "test" in dataset.available:
+        lines.append(f"{name}: {len(index):,} images in {index.root} ({index.layout})")
+    if "test" in dataset.available and "test" not in dataset.splits:
         lines.append("test: this split chooses no checkpoint; `trainer eval split=test` scores it")
-    return lines + dataset.notes + [f"unused: {item}" for item in dataset.unused]
+    lines += dataset.notes
+    lines += [f"unused: {item}" for item in dataset.unused[:UNUSED_SHOWN]]
+    if (more := len(dataset.unused) - UNUSED_SHOWN) > 0:
+        lines.append(f"unused: {more:,} more, which `trainer inspect json=true` lists")
+    return lines
 
 
 def data_folders(data: DataConfig) -> list[Path]:
     """Every place that holds the data set, and so must never be written to."""
-    return [find_root(data)]
+    given = list(given_paths(data).values())
+    places = [find_root(data), *given]
+    # The images of a label file may be anywhere near it.
+    if any(path.is_file() for path in given):
+        places += map(Path, Scanner(_searched_root(data), data).summary.places)
+    return list(dict.fromkeys(places))
 
 
 def find_root(data: DataConfig) -> Path:
+    """A folder or a zip archive. Without data.root, the first split that is given."""
+    root = _searched_root(data) or next(iter(given_paths(data).values()), None)
+    if root is None:
+        raise UserError("data.root is not set; pass data.root=DIR, or data=demo to try things out")
+    return root
+
+
+def _searched_root(data: DataConfig) -> Path | None:
     if data.name == "imagenette":
         return imagenette.downloaded(Path(data.root) if data.root else cache_folder("imagenette"))
     if data.name == "demo":
@@ -76,40 +150,13 @@ def find_root(data: DataConfig) -> Path:
             raise UserError("data=demo draws its own images; remove it or data.root")
         return demo.drawn()
     if not data.root:
-        raise UserError("data.root is not set; pass data.root=DIR, or data=demo to try things out")
-    root = Path(data.root)
-    if not root.is_dir():
-        raise UserError(
-            f"data.root={root} {'is not a folder' if root.exists() else 'does not exist'}"
-        )
-    return root
-
-
-def open_split(data: DataConfig, split: str) -> Index | None:
-    index = _named(data, split)
-    if index is not None:
-        name = "found" if index.layout == UNSPLIT else split
-        details = "; ".join([index.layout, *index.notes[:5]])
-        say(f"{name}: {len(index):,} images in {index.root} ({details})")
-    return index
-
-
-def _named(data: DataConfig, split: str) -> Index | None:
-    root = find_root(data)
-    index = scan(root, split)
-    if index is None:
         return None
-    if not classes.is_numbered(index):
-        return index
-    names, source = classes.number_names(index, data.names, whole=split == "train")
-    if split == "val" and source == "the data set":
-        # A validation split may lack some classes, so the training split has the last word.
-        train = scan(root, "train")
-        if train and classes.is_numbered(train):
-            names, source = classes.number_names(train, data.names, whole=True)
-        elif train and index.numbering is not None and len(train.classes) == 1000:
-            names, source = dict(enumerate(train.classes)), "the 1000 sorted training classes"
-    if not names:
-        return index
-    index = replace(index, notes=[*index.notes, f"integer labels are named by {source}"])
-    return classes.named(index, names, source)
+    root = Path(data.root)
+    if root.is_dir() or enclosing_zip(root):
+        return root
+    if not root.exists():
+        raise UserError(f"data.root={root} does not exist")
+    raise UserError(
+        f"data.root={root} is not a folder or a zip archive; unpack another archive, "
+        "and give a label file or a shard as data.train"
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -31,7 +32,8 @@ ROW = np.dtype(
     ]
 )
 # How many evenly spaced images `fingerprint` measures, and how many it reads.
-MEASURED, READ = 50_000, 256
+MEASURED = 50_000
+READ = 256
 
 
 class Entry(NamedTuple):
@@ -55,16 +57,20 @@ class Index:
     numbering: dict[str, str] | None = None
     held_out: bool = False
     notes: list[str] = field(default_factory=list)
+    # In parquet files, the column of the images' bytes.
+    column: str = ""
 
     @classmethod
     def build(
         cls, root: Path, layout: str, entries: Iterable[Entry], storage: str = "file"
     ) -> Self:
-        text, values = bytearray(), array("q")
+        text = bytearray()
+        values = array("q")
+        encoding = sys.getfilesystemencoding()
         labels: dict[str, int] = {}
         archives: dict[str, int] = {}
         for name, label, archive, offset, size in entries:
-            encoded = os.fsencode(name)
+            encoded = name.encode(encoding, "surrogateescape")
             number = labels.setdefault(label, len(labels))
             place = archives.setdefault(archive, len(archives))
             values.extend((len(text), len(encoded), number, place, offset, size))
@@ -97,7 +103,8 @@ class Index:
         return replace(self, classes=classes, table=table)
 
     def names(self, rows: Rows | slice = slice(None)) -> list[str]:
-        text, table = self.text.data, self.table[rows]
+        text = self.text.data
+        table = self.table[rows]
         spans = zip(table["name_at"].tolist(), table["name_size"].tolist(), strict=True)
         return [os.fsdecode(bytes(text[at : at + size])) for at, size in spans]
 
@@ -105,16 +112,26 @@ class Index:
         root = os.path.join(self.root, "")
         if self.storage == "file":
             return [Location("file", root + name) for name in self.names(rows)]
-        return [
-            Location(self.storage, root + self.archives[row[3]], *row[4:])
-            for row in self.table[rows].tolist()
+        locations = [
+            Location(
+                self.storage, root + self.archives[archive], offset, size, checksum, self.column
+            )
+            for _, _, _, archive, offset, size, checksum in self.table[rows].tolist()
         ]
+        if self.storage == "zip" and "" in self.archives:  # Some images lie outside the archives.
+            return [
+                Location("file", root + name) if location.path == root else location
+                for location, name in zip(locations, self.names(rows), strict=True)
+            ]
+        return locations
 
     def path(self, row: int) -> str:
-        """For messages. An image inside an archive is `archive:name`."""
+        """For messages. An image inside a tar, pack or parquet file is `archive:name`."""
         rows = np.array([row])
-        path = self.locations(rows)[0].path
-        return path if self.storage == "file" else f"{path}:{self.names(rows)[0]}"
+        name = self.names(rows)[0]
+        if self.storage in ("file", "zip"):
+            return os.path.join(self.root, name)
+        return f"{self.locations(rows)[0].path}:{name}"
 
     def spaced(self, count: int) -> Rows:
         return np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64)
@@ -136,7 +153,9 @@ class Index:
         return digest.hexdigest()
 
     def save(self, file: BinaryIO, extra: object = None) -> None:
-        skipped = ("root", "table", "text")
+        skipped = ["root", "table", "text"]
+        if self.storage != "parquet":  # so that version 0.1.0 can open a pack
+            skipped.append("column")
         plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in skipped}
         description = np.frombuffer(json.dumps([plain, extra]).encode(), np.uint8)
         np.savez(file, table=self.table, text=self.text, description=description)

@@ -2,6 +2,9 @@
 
 import mmap
 import os
+import struct
+import zipfile
+import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,50 +15,75 @@ from trainer.data.codecs.jpeg import Bytes
 from trainer.system.errors import UserError
 
 MAX_BYTES = 1 << 30
+# Of a zip member's local header: its method, and the lengths of its name and its extra field.
+_ZIP_HEADER = struct.Struct("<8xH16xHH")
 
 
 class Location(NamedTuple):
-    storage: str  # file, tar, pack or parquet
+    storage: str  # file, tar, zip, pack or parquet
     path: str
     offset: int = 0  # in a parquet file: the row group
     size: int = 0  # in a parquet file: the row within the group
     checksum: int = 0
+    column: str = ""  # in a parquet file
 
 
 def read(location: Location) -> Bytes:
-    storage, path, offset, size, checksum = location
+    storage, path, offset, size, checksum, column = location
     if storage == "pack":
-        record = memoryview(_mapped(path))[offset : offset + size]
+        record = memoryview(mapped_pack(path))[offset : offset + size]
         if xxhash.xxh3_64_intdigest(record) != checksum:
-            raise UserError(f"{path} is damaged at byte {offset:,}; delete the pack and pack again")
+            raise damaged_record(path, offset)
         return record
     if storage == "parquet":
-        return _row_group(path, offset)[size].as_py() or b""
+        return _row_group(path, offset, column)[size].as_py() or b""
     try:
         with open(path, "rb", buffering=0) as file:
-            size = size if storage == "tar" else os.fstat(file.fileno()).st_size
+            size = os.fstat(file.fileno()).st_size if storage == "file" else size
             if size > MAX_BYTES:
                 raise Unreadable(f"larger than the limit of {MAX_BYTES >> 30} GiB")
+            if storage == "zip":
+                return _unzipped(file.fileno(), location)
             return os.pread(file.fileno(), size, offset)
     except OSError as error:
         raise Unreadable(error.strerror) from None
 
 
+def damaged_record(path: str, offset: int) -> UserError:
+    return UserError(f"{path} is damaged at byte {offset:,}; delete the pack and pack again")
+
+
+def _unzipped(descriptor: int, location: Location) -> bytes:
+    """By offset, since `zipfile` would load the archive's whole directory in every worker."""
+    try:
+        header = os.pread(descriptor, _ZIP_HEADER.size, location.offset)
+        method, name_size, extra_size = _ZIP_HEADER.unpack(header)
+        start = location.offset + _ZIP_HEADER.size + name_size + extra_size
+        data = os.pread(descriptor, location.size, start)
+        if method == zipfile.ZIP_DEFLATED:
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, MAX_BYTES)
+    except (struct.error, zlib.error):
+        raise Unreadable("damaged inside its zip archive") from None
+    if zlib.crc32(data) != location.checksum:
+        raise Unreadable(f"damaged inside its zip archive, or over {MAX_BYTES >> 30} GiB")
+    return data
+
+
 def read_ahead(locations: list[Location]) -> None:
     """Ask for a pack's records all at once, so that a cold disk fetches them side by side."""
-    for storage, path, offset, size, _ in locations:
+    for storage, path, offset, size, *_ in locations:
         if storage == "pack" and size:
             start = offset - offset % mmap.PAGESIZE
-            _mapped(path).madvise(mmap.MADV_WILLNEED, start, offset + size - start)
+            mapped_pack(path).madvise(mmap.MADV_WILLNEED, start, offset + size - start)
 
 
 def forget_open_files() -> None:
-    _mapped.cache_clear()
+    mapped_pack.cache_clear()
     _row_group.cache_clear()
 
 
 @lru_cache(maxsize=8)
-def _mapped(path: str) -> mmap.mmap:
+def mapped_pack(path: str) -> mmap.mmap:
     with open(path, "rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     mapping.madvise(mmap.MADV_RANDOM)
@@ -63,12 +91,12 @@ def _mapped(path: str) -> mmap.mmap:
 
 
 @lru_cache(maxsize=1)
-def _row_group(path: str, group: int) -> Any:
+def _row_group(path: str, group: int, column: str) -> Any:
     import pyarrow
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(path).read_row_group(group, ["image.bytes"])
+        table = pyarrow.parquet.ParquetFile(path).read_row_group(group, [column])
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(f"{path} is damaged ({error}); download it again") from None
     return table.flatten().column(0)

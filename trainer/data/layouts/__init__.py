@@ -1,20 +1,5 @@
-"""One small reader for each way of storing a data set.
+"""Finding a data set under a root, and indexing it.
 
-A reader takes a `Tree` and "train" or "val", and returns that split's `Index`, or None when the
-split is not stored its way. `READERS` is in order of precedence.
+`search` holds the rule. It looks at names and samples only, and returns a `Source` for each split.
+A source is indexed when a command asks for it, by the reader of its layout.
 """
-
-from collections.abc import Callable
-
-from trainer.data.index import Index
-from trainer.data.layouts import flat, folders, lists, parquet, tars, webdataset
-from trainer.data.layouts.tree import Tree
-
-READERS: list[Callable[[Tree, str], Index | None]] = [
-    lists.read,
-    parquet.read,
-    webdataset.read,
-    flat.read,
-    folders.read,
-    tars.read,
-]

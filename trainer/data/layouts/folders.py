@@ -1,45 +1,165 @@
-"""A folder for each class, under train/ and val/ or directly under the root."""
+"""A folder for each class."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from trainer.data.index import Entry, Index
-from trainer.data.layouts import tars
-from trainer.data.layouts.tree import IMAGE_NAME, SPLIT_NAMES, Tree
+from trainer.data.layouts import masks, words
+from trainer.data.layouts.labels import merged_spellings, noted
+from trainer.data.layouts.source import Source, some
+from trainer.data.layouts.tree import Tree, join
+from trainer.system.errors import UserError
 
+CLASS_FOLDERS = "class folders"
 UNSPLIT = "class folders, unsplit"
 
 
-def read(tree: Tree, split: str) -> Index | None:
-    folder = "" if split == "train" and _is_unsplit(tree) else tree.split_folder(split)
-    if folder is None:
+def class_name(folder: str) -> str:
+    name = os.path.basename(folder)
+    return name[:-4] if name.lower().endswith(".zip") else name
+
+
+def with_images(tree: Tree, folder: str, limit: int | None = None) -> list[str]:
+    """The subfolders that hold images at any depth."""
+    return list(islice(filter(tree.has_images, tree.subfolders(folder)), limit))
+
+
+def unwrapped(tree: Tree, folder: str, classes: Iterable[str] = ()) -> str:
+    """Go down through folders that hold just one folder, as `seg_train/seg_train/` does.
+
+    The descent stops above a folder that is one of `classes`.
+    """
+    known = set(map(words.folded, classes))
+    while True:
+        inner = with_images(tree, folder, 3)
+        if len(inner) == 2:
+            inner = [path for path in inner if not masks.is_mask_folder(tree, path)]
+        if len(inner) != 1 or words.folded(class_name(inner[0])) in known:
+            return folder
+        loose = len(tree.children(folder).images)
+        if loose and tree.count(inner[0], loose + 1) <= loose:
+            return folder
+        folder = inner[0]
+
+
+def holder_of_classes(tree: Tree, folder: str, classes: Iterable[str] = ()) -> str | None:
+    """The folder, at or under a split's `folder`, whose subfolders are classes.
+
+    `classes` are those of the training split. None if the images are not sorted into classes.
+    """
+    classes = list(classes)
+    inner = unwrapped(tree, folder, classes)
+    found = with_images(tree, inner, 2)
+    if found:
+        is_known = words.folded(class_name(found[0])) in map(words.folded, classes)
+        return inner if len(found) > 1 or is_known else None
+    if inner == folder or classes:
         return None
-    layout = "class folders" if folder else UNSPLIT
-    index = Index.build(tree.root, layout, _entries(tree, folder))
-    return index if len(index) else None
+    # With nothing to compare it to, a lone subfolder is a class unless its name says otherwise.
+    only = with_images(tree, folder, 1)[0]
+    is_no_class = words.is_container(only) or words.split_of(only) or words.says_unlabelled(only)
+    return None if is_no_class else folder
 
 
-def _is_unsplit(tree: Tree) -> bool:
-    if tree.split_folder("val") or any(tars.official(tree, split) for split in SPLIT_NAMES):
-        return False
-    train = tree.split_folder("train")
-    if train is None:
-        return True
-    # Beside car/ and boat/, a train/ with only photos in it is a class. Beside test/ it is not.
-    subfolders, files = tree.children(train)
-    siblings = {name.lower() for name in tree.children("")[0]} - {train.lower()}
-    is_flat = not subfolders and any(map(IMAGE_NAME.search, files))
-    return is_flat and bool(siblings) and not any(name.startswith("test") for name in siblings)
+def are_initials(parts: Iterable[list[str]]) -> bool:
+    """Whether paths such as `a/abbey` and `b/bakery/shop` file classes under their first letter."""
+    return all(
+        len(path) > 1
+        and len(path[0]) == 1
+        and path[0].isalpha()
+        and path[1][:1].lower() == path[0].lower()
+        and path[1][1:2].isalpha()
+        for path in parts
+    )
 
 
-def _entries(tree: Tree, folder: str) -> Iterator[Entry]:
-    classes, files = tree.children(folder)
-    tree.strays += [os.path.join(folder, name) for name in files if IMAGE_NAME.search(name)]
-    real = (tree.root / folder).resolve()
-    for name in classes:
-        path, count = os.path.join(folder, name), 0
-        for image in tree.images(path, frozenset({real, *real.parents})):
-            count += 1
-            yield Entry(image, name)
-        if not count:
-            tree.notes.append(f"{path}/ has no images")
+def under_initials(tree: Tree, folders: list[str]) -> bool:
+    return all(
+        len(class_name(folder)) == 1
+        and not tree.children(folder).images
+        and are_initials(path.split("/")[-2:] for path in tree.subfolders(folder))
+        for folder in folders
+    )
+
+
+def classes_of(folders: Iterable[str]) -> dict[str, str] | None:
+    """The class that each folder of listed images stands for. None if they are not classes."""
+    parts = {folder: folder.split("/") if folder else [] for folder in folders}
+    while parts and all(parts.values()):
+        tops = sorted({path[0] for path in parts.values()})
+        if are_initials(parts.values()):
+            return {folder: "/".join(path[1:]) for folder, path in parts.items()}
+        are_groups = all(words.is_container(top) or words.is_batch(top) for top in tops)
+        if len(tops) > 1 and not are_groups and not words.are_splits(tops):
+            return {folder: class_name(path[0]) for folder, path in parts.items()}
+        parts = {folder: path[1:] for folder, path in parts.items()}
+    return None
+
+
+def source(
+    tree: Tree,
+    holder: str,
+    classes: dict[str, str] | None = None,
+    layout: str = CLASS_FOLDERS,
+    level: int | None = None,
+) -> Source:
+    """`classes` maps folders to their labels; by default they are all the subfolders of `holder`.
+
+    `level` says how far below `holder` the names of the classes are.
+    """
+    paths = (holder,) if classes is None else tuple(classes)
+    if classes is None:
+        classes = {folder: class_name(folder) for folder in tree.subfolders(holder)}
+    return Source(layout, paths, lambda: _read(tree, holder, classes, layout, level))
+
+
+def _read(
+    tree: Tree, holder: str, classes: dict[str, str], layout: str, level: int | None
+) -> Index:
+    real = (tree.root / holder).resolve()
+    above = frozenset({real, *real.parents})
+    by_initial = level is None and under_initials(tree, list(classes))
+    places: dict[str, str] = {}
+    mask_images: set[str] = set()
+    passed_over = [join(holder, name) for name in tree.children(holder).images]
+    empty = []
+    for folder, label in classes.items():
+        inside = list(tree.walk(folder, above))
+        filled = [place for place in inside if tree.children(place).images]
+        if not filled:
+            empty.append(f"{folder}/")
+        for place in inside:
+            passed_over += [join(place, name) for name in tree.children(place).others]
+        for place in filled:
+            below = place[len(folder) :].split("/")[1:]
+            if below and len(filled) > 1 and masks.is_mask_folder(tree, place):
+                mask_images.update(tree.images(place))
+            elif by_initial:
+                places[place] = "/".join(below)
+            elif len(below) + 1 < (level or 1):
+                raise UserError(
+                    f"{tree.root / place} holds images above level {level}; lower data.label_column"
+                )
+            else:
+                places[place] = [label, *below][(level or 1) - 1]
+    suspects = [path for place in places for path in masks.suspects(tree, place)]
+    mask_images |= masks.confirmed(tree, suspects)
+    index = merged_spellings(tree.index(layout, _entries(tree, places, mask_images)))
+    if mask_images:
+        index = noted(index, f"left out {len(mask_images):,} masks, such as {min(mask_images)}")
+    if empty:
+        index = noted(index, f"no images in {some(empty)}")
+    if passed_over:
+        note = f"passed over {len(passed_over):,} other files, such as {passed_over[0]}"
+        index = noted(index, note)
+    return index
+
+
+def _entries(tree: Tree, places: dict[str, str], left_out: set[str]) -> Iterator[Entry]:
+    for place, label in places.items():
+        paths = [f"{place}/{name}" for name in tree.children(place).images]
+        if left_out:
+            paths = [path for path in paths if path not in left_out]
+        for path in paths:
+            yield Entry(path, label)

@@ -1,26 +1,29 @@
 """The readers' only way into a data set. It notes all that they look at, for the index cache."""
 
+import io
 import os
 import re
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from unicodedata import normalize
+from typing import NamedTuple
 
 from PIL import Image
 
 from trainer.data.codecs.decode import FORMATS
+from trainer.data.index import Entry, Index
+from trainer.data.layouts.words import folded
 from trainer.system.errors import UserError
 
-# HEIC is here so that such photos are reported as unreadable and not passed over.
-EXTENSION = r"\.(?:jpe?g|jpe|jfif|mpo|png|webp|avifs?|gif|bmp|tiff?|p[pgbn]m|jp2|hei[cf])"
+EXTENSION = r"\.(?:jpe?g|jpe|jfif|mpo|png|webp|avifs?|gif|bmp|tiff?|p[pgbn]m|jp2|hei[cf]|hif)"
 IMAGE_NAME = re.compile(EXTENSION + "$", re.IGNORECASE)
-SPLIT_NAMES = {
-    "train": ("train", "training", "ILSVRC2012_img_train"),
-    "val": ("val", "valid", "validation", "ILSVRC2012_img_val"),
-}
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"}
+# A folder that begins with this many other files, as one of annotations does, has no images.
+SEARCHED_FILES = 20_000
 
 Stamp = list[int] | None
 
@@ -34,113 +37,216 @@ def stamp(path: str | Path) -> Stamp:
     return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
 
 
-def folded(name: str) -> str:
-    """The same for two spellings that differ in letter case or Unicode form."""
-    return normalize("NFC", name).lower()
-
-
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines of a label file that say anything, with their numbers."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    lines = enumerate(text.split("\n"), 1)
-    return [(number, line.strip()) for number, line in lines if line.strip(' \t,;"')]
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def enclosing_zip(path: Path) -> Path | None:
+    """The zip archive that `path` is, or that it leads into."""
+    places = (path, *path.parents)
+    return next((at for at in places if at.suffix.lower() == ".zip" and at.is_file()), None)
+
+
+class Children(NamedTuple):
+    """The visible names in a folder, sorted."""
+
+    folders: list[str]
+    images: list[str]
+    others: list[str]
 
 
 class Tree:
     """Paths are relative to `root`, with "/" between their parts; "" is the root itself."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, stamps: dict[str, Stamp] | None = None) -> None:
         self.root = root
-        self.stamps: dict[str, Stamp] = {}
-        self.notes: list[str] = []
-        self.strays: list[str] = []
-        self._spellings = cache(self._list_spellings)
+        self.stamps = {} if stamps is None else stamps
+        self._children: dict[str, Children] = {}
+        self._zipped: dict[str, tuple[str, zipfile.ZipInfo]] = {}
+        self._archives: dict[str, zipfile.ZipFile] = {}
 
     def watch(self, path: str) -> Path:
-        self.stamps.setdefault(path, stamp(self.root / path))
-        return self.root / path
+        full = self.root / path
+        self.stamps.setdefault(str(full), stamp(full))
+        return full
 
-    def children(self, folder: str) -> tuple[list[str], list[str]]:
-        """The names of the visible folders and files in `folder`. A dangling link is a file."""
+    def children(self, folder: str) -> Children:
+        if folder not in self._children:
+            try:
+                self._children[folder] = self._sorted(folder, *self._list(folder))
+            except OSError as error:
+                raise UserError(f"cannot read {self.root / folder}: {error.strerror}") from None
+        return self._children[folder]
+
+    def _list(self, folder: str) -> tuple[list[str], list[str]]:
         folders, files = [], []
         with os.scandir(self.watch(folder)) as entries:
             for entry in entries:
                 if is_hidden(entry.name):
                     continue
-                if entry.is_dir():
-                    folders.append(entry.name)
-                elif entry.is_file() or not os.path.exists(entry):
+                if entry.is_file(follow_symlinks=False):
                     files.append(entry.name)
-                    if entry.is_symlink() and not IMAGE_NAME.search(entry.name):
-                        self.watch(os.path.join(folder, entry.name))  # may become a folder
-        return sorted(folders), sorted(files)
+                elif entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.name)
+                elif entry.is_symlink():
+                    if not IMAGE_NAME.search(entry.name):
+                        self.watch(join(folder, entry.name))  # It may become a folder.
+                    # A dangling link is a file, so that a lost image is reported as unreadable.
+                    if not os.path.isdir(entry):
+                        files.append(entry.name)
+                    elif not (self.root / folder).resolve().is_relative_to(Path(entry).resolve()):
+                        folders.append(entry.name)
+        return folders, files
 
-    def _list_spellings(self, folder: str) -> dict[str, str]:
-        names: list[str] = []
-        with suppress(NotADirectoryError, FileNotFoundError):
-            names = sorted(os.listdir(self.watch(folder)))
-        return {folded(name): name for name in names} | {name: name for name in names}
+    def _sorted(self, folder: str, folders: Iterable[str], files: Iterable[str]) -> Children:
+        images, others = [], []
+        for name in sorted(files):
+            if IMAGE_NAME.search(name) or ("." not in name and self._is_image(join(folder, name))):
+                images.append(name)
+            else:
+                others.append(name)
+        return Children(sorted(folders), images, others)
+
+    def _is_image(self, path: str) -> bool:
+        if not self.is_zipped(path):
+            with suppress(Exception), Image.open(self.root / path, formats=FORMATS):
+                return True
+            self.watch(path)
+        return False
+
+    def subfolders(self, folder: str) -> list[str]:
+        return [join(folder, name) for name in self.children(folder).folders]
+
+    def files(self, folder: str, *suffixes: str) -> list[str]:
+        names = self.children(folder).others
+        return [join(folder, name) for name in names if name.lower().endswith(suffixes)]
 
     def find(self, path: str, folder: str = "") -> str | None:
         """`path` under `folder` as it is spelt on disk, whatever its letter case."""
         for part in path.split("/"):
-            if part not in ("", "."):
-                names = self._spellings(folder)
-                name = part if part == ".." else names.get(part) or names.get(folded(part))
-                if name is None:
+            if part in ("", "."):
+                continue
+            if not self.is_folder(folder):
+                return None
+            if not (part.startswith(".") and os.path.exists(self.watch(join(folder, part)))):
+                children = self.children(folder)
+                names = children.folders + children.others
+                if part not in names:
+                    wanted = folded(part)
+                    part = next((name for name in names if folded(name) == wanted), "")
+                if not part:
                     return None
-                folder = f"{folder}/{name}" if folder else name
+            folder = join(folder, part)
         return folder
 
-    def find_any(self, *paths: str) -> str | None:
-        return next((found for path in paths if (found := self.find(path))), None)
+    def find_any(self, *paths: str, folder: str = "") -> str | None:
+        return next((found for path in paths if (found := self.find(path, folder))), None)
 
-    def split_folder(self, split: str) -> str | None:
-        """The folder that holds a split, also inside Kaggle's tree."""
-        base = self.find_any("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC") or ""
-        wanted = {name.lower() for name in SPLIT_NAMES[split]}
-        found = [name for name in self.children(base)[0] if name.lower() in wanted]
-        if len(found) > 1:
-            raise UserError(f"{self.root / base} has both {found[0]}/ and {found[1]}/; keep one")
-        return os.path.join(base, found[0]) if found else None
+    def is_folder(self, path: str) -> bool:
+        return path in self._children or (self.root / path).is_dir()
 
-    def shards(self, split: str, suffix: str) -> list[str]:
-        """Files such as `set-train-0001.tar` or `data/train/0001.parquet`."""
-        word = re.compile(rf"(^|[^a-z])({'|'.join(SPLIT_NAMES[split][:3])})([^a-z]|$)", re.I)
-        for base in ("", self.find("data")):
-            if base is not None and (self.root / base).is_dir():
-                folders, files = self.children(base)
-                paths = [name for name in files if name.endswith(suffix) and word.search(name)]
-                for folder in filter(word.fullmatch, folders):
-                    names = self.children(os.path.join(base, folder))[1]
-                    paths += [f"{folder}/{name}" for name in names if name.endswith(suffix)]
-                if paths:
-                    return [os.path.join(base, path) for path in paths]
-        return []
-
-    def images(self, folder: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
-        """Every image under `folder`, through links, but never round a loop of them."""
+    def walk(self, folder: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
+        """`folder` and every folder under it, through links, but never round a loop of them."""
         real = (self.root / folder).resolve()
-        if real in above:
-            return
-        folders, files = self.children(folder)
-        prefix = os.path.join(folder, "")
-        for name in files:
-            if IMAGE_NAME.search(name) or ("." not in name and self._is_image(prefix + name)):
-                yield prefix + name
-            else:
-                self.strays.append(prefix + name)
-        for name in folders:
-            yield from self.images(prefix + name, above | {real, *real.parents})
+        if real not in above:
+            yield folder
+            for subfolder in self.subfolders(folder):
+                yield from self.walk(subfolder, above | {real, *real.parents})
 
-    def _is_image(self, path: str) -> bool:
-        with suppress(Exception), Image.open(self.root / path, formats=FORMATS):
-            return True
+    def images(self, folder: str) -> Iterator[str]:
+        for place in self.walk(folder):
+            prefix = os.path.join(place, "")
+            for name in self.children(place).images:
+                yield prefix + name
+
+    def count(self, folder: str, limit: int | None = None) -> int:
+        """How many images are under `folder`, up to `limit`. One that is locked has none."""
+        try:
+            return sum(1 for _ in islice(self.images(folder), limit))
+        except UserError:
+            return 0
+
+    def has_images(self, folder: str) -> bool:
+        others = 0
+        with suppress(UserError):
+            for place in self.walk(folder):
+                children = self.children(place)
+                others += len(children.others)
+                if children.images or others > SEARCHED_FILES:
+                    return bool(children.images)
         return False
+
+    def mount(self, archive: str) -> None:
+        """From now on, treat a zip archive as a folder."""
+        if archive in self._archives:
+            return
+        path = self.watch(archive)
+        try:
+            self._archives[archive] = zipfile.ZipFile(path)
+        except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+            raise UserError(f"{path} is truncated or damaged; download it again") from None
+        contents: dict[str, tuple[set[str], set[str]]] = {archive: (set(), set())}
+        for member in self._archives[archive].infolist():
+            parts = [part for part in re.split(r"[/\\]", member.filename) if part not in ("", ".")]
+            if member.is_dir() or not parts or any(map(is_hidden, parts)):
+                continue
+            is_encrypted = member.flag_bits & 1
+            if is_encrypted or member.compress_type not in (
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            ):
+                raise UserError(f"{path} is encrypted or not compressed by deflate; unzip it")
+            folder = archive
+            for part in parts[:-1]:
+                contents[folder][0].add(part)
+                folder = f"{folder}/{part}"
+                contents.setdefault(folder, (set(), set()))
+            contents[folder][1].add(parts[-1])
+            self._zipped[f"{folder}/{parts[-1]}"] = (archive, member)
+        for folder, (folders, files) in contents.items():
+            self._children[folder] = self._sorted(folder, folders, files)
+        parent, _, name = archive.rpartition("/")
+        if parent in self._children:
+            folders_beside, images, others = self._children[parent]
+            others = [other for other in others if other != name]
+            self._children[parent] = Children(sorted([*folders_beside, name]), images, others)
+
+    def is_zipped(self, path: str) -> bool:
+        return path in self._zipped
+
+    def open(self, path: str) -> io.BytesIO:
+        try:
+            if path in self._zipped:
+                archive, member = self._zipped[path]
+                return io.BytesIO(self._archives[archive].read(member))
+            return io.BytesIO(self.watch(path).read_bytes())
+        except (OSError, zipfile.BadZipFile, zlib.error) as error:
+            raise UserError(f"cannot read {self.root / path}: {error}") from None
+
+    def index(self, layout: str, entries: Iterable[Entry]) -> Index:
+        """The index of images that are plain files or members of mounted archives."""
+        if not self._zipped:
+            return Index.build(self.root, layout, entries)
+        placed, checksums = [], []
+        for entry in entries:
+            archive, member = self._zipped.get(entry.name, ("", None))
+            place = (member.header_offset, member.compress_size) if member else (0, 0)
+            placed.append(Entry(entry.name, entry.label, archive, *place))
+            checksums.append(member.CRC if member else 0)
+        index = Index.build(self.root, layout, placed)
+        index.table["checksum"] = checksums
+        return replace(index, storage="zip") if any(index.archives) else index
+
+
+def open_tree(path: Path, stamps: dict[str, Stamp]) -> tuple[Tree, str]:
+    """A tree that holds `path`, which is a folder or leads into a zip archive, and its place."""
+    archive = enclosing_zip(path)
+    if archive is None:
+        return Tree(path, stamps), ""
+    tree = Tree(archive.parent, stamps)
+    tree.mount(archive.name)
+    return tree, path.relative_to(archive.parent).as_posix()

@@ -1,0 +1,131 @@
+"""What the names of folders, files and columns say about them."""
+
+import re
+from collections.abc import Iterable
+from unicodedata import normalize
+
+SPLITS = ("train", "val", "test")
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
+_SUFFIX = re.compile(r"\.(zip|tar|parquet|csv|tsv|txt|jsonl)$", re.IGNORECASE)
+_SPLIT = re.compile(
+    r"(?:(?P<train>train|training|trainval)|(?P<val>val|valid|validation|validate)"
+    r"|(?P<test>test|testing)|(?P<spare>dev|eval|evaluation))"
+    r"(?:sets?|data|dataset|images?|imgs?|labels?|list)?"
+)
+
+
+def _any_of(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_CONTAINER = _any_of("images imgs img data dataset datasets jpeg jpegimages jpg raw all files")
+_PLAIN = _CONTAINER | _any_of("list set split image label labels annotations")
+_LABELS = _any_of("label labels metadata annotation annotations classes truth groundtruth gt")
+_UNLABELLED = _any_of("unlabeled unlabelled unsorted pred predict prediction predictions inference")
+_MASKS = _any_of("mask masks trimap trimaps segmentation segmentations annotations gt truth")
+_PROJECT = _any_of(
+    "doc docs documentation src source code scripts notebooks assets static media figs figures "
+    "example examples sample samples demo results output outputs plots logs readme screenshots "
+    "tests extra backup meta"
+)
+_BATCH = re.compile(
+    r"(.*[\W_])?(part|batch|session|day|week|run|shoot|take|trip|cam|camera|patient|subject|video"
+    r"|scan|slide|folder|sub|images)[\W_]*(\d+|[a-z])|(19|20)\d\d([\W_].*|\d{4})?",
+    re.IGNORECASE,
+)
+
+
+def folded(name: str) -> str:
+    """The same for two spellings that differ in letter case or Unicode form."""
+    return normalize("NFC", name).lower()
+
+
+def stem(name: str) -> str:
+    """The last part of a path, without the suffix of an archive or a table."""
+    return _SUFFIX.sub("", name.rpartition("/")[2])
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(stem(name))]
+
+
+def _split_words(name: str) -> set[str | None]:
+    return {match.lastgroup for word in words(name) if (match := _SPLIT.fullmatch(word))}
+
+
+def split_of(name: str) -> str | None:
+    """The split that a name such as `seg_train`, `TestSet` or `val2017.csv` stands for."""
+    found = _split_words(name)
+    if len(found) > 1:
+        found.discard("spare")
+    if found == {"train", "val"}:
+        return "train"
+    if found == {"spare"}:
+        return "val"
+    return found.pop() if len(found) == 1 else None
+
+
+def by_split(names: Iterable[str]) -> dict[str, list[str]]:
+    """Group names by split. `dev` and `eval` are the validation split, or beside one the test."""
+    groups: dict[str, list[str]] = {}
+    spare = []
+    for name in names:
+        if _split_words(name) == {"spare"}:
+            spare.append(name)
+        elif split := split_of(name):
+            groups.setdefault(split, []).append(name)
+    if spare:
+        groups.setdefault("test" if "val" in groups else "val", spare)
+    return groups
+
+
+def are_splits(names: list[str]) -> bool:
+    """Whether the names are all split words, for more than one split."""
+    return len(by_split(names)) > 1 and all(map(split_of, names))
+
+
+def qualifiers(name: str) -> list[str]:
+    """The words of a name other than its split word."""
+    return [word for word in words(name) if not _SPLIT.fullmatch(word)]
+
+
+def is_plain(name: str) -> bool:
+    return _PLAIN.issuperset(qualifiers(name))
+
+
+def names_split(name: str) -> bool:
+    """True of `train.csv` and `train_labels.csv`, but not of `train_boxes.csv`."""
+    return split_of(name) is not None and is_plain(name)
+
+
+def joins_splits(name: str) -> bool:
+    return "trainval" in words(name) or _split_words(name) == {"train", "val"}
+
+
+def is_container(name: str) -> bool:
+    """A name such as `images` or `Dataset_v2`, which says nothing of a class."""
+    letters = [word for word in words(name) if not word.isdecimal() and word != "v"]
+    return bool(letters) and _CONTAINER.issuperset(letters)
+
+
+def is_batch(name: str) -> bool:
+    """A name such as `batch_3` or `2021-06-01`, which groups photos by when they were taken."""
+    return bool(_BATCH.fullmatch(stem(name)))
+
+
+def is_project_folder(name: str) -> bool:
+    found = words(name)
+    return _PROJECT.union(_CONTAINER).issuperset(found) and not _PROJECT.isdisjoint(found)
+
+
+def says_unlabelled(name: str) -> bool:
+    return not _UNLABELLED.isdisjoint(words(name))
+
+
+def says_masks(name: str) -> bool:
+    return not _MASKS.isdisjoint(words(name))
+
+
+def says_labels(name: str) -> bool:
+    return not _LABELS.isdisjoint(words(name))
