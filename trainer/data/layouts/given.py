@@ -5,7 +5,13 @@ from dataclasses import replace
 
 from trainer.data.layouts import folders, ilsvrc, tables, words
 from trainer.data.layouts.listing import Listing
-from trainer.data.layouts.named import SHARD_SUFFIXES, Context, folder_source, shard_files, shard_source
+from trainer.data.layouts.named import (
+    SHARD_SUFFIXES,
+    Context,
+    folder_source,
+    shard_files,
+    shard_source,
+)
 from trainer.data.layouts.source import Source, is_inside
 
 

@@ -159,8 +159,8 @@ class NamedSplits:
         eligible = listings
         if in_folders and not context.data.label_column:
             eligible = [item for item in listings if words.names_split(item.path)]
-        if listing := self._best_listing(split, eligible, Listing.has_labels):
-            return self._from_listing(listing, split)
+        if labelled := self._best_listing(split, eligible, Listing.has_labels):
+            return self._from_listing(labelled, split)
         if in_folders:
             folder = self._best(split, list(in_folders))
             source = in_folders[folder]
@@ -175,8 +175,8 @@ class NamedSplits:
             return packed
         for listing in listings:
             context.reasons[listing.path] = "it has no labels"
-        listing = self._best_listing(split, listings, lambda item: bool(item.folder_classes))
-        return self._from_listing(listing, split) if listing else None
+        paths_only = self._best_listing(split, listings, lambda item: bool(item.folder_classes))
+        return self._from_listing(paths_only, split) if paths_only else None
 
     def _from_listing(self, listing: Listing, split: str) -> Source:
         if split == "train":

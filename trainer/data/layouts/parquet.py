@@ -75,7 +75,7 @@ def _schema(path: Path, file: Any, data: DataConfig) -> Schema:
     photos = [name for name in contents if not words.says_masks(name)]
     images = [name for name in photos if name == "image"] or photos
     image = _chosen(path, "image_column", data.image_column, schema.names, images)
-    if image not in contents:
+    if image is None or image not in contents:
         raise UserError(
             f"{path} has no column of images by that name or type; "
             "if it only lists files and labels, save it as CSV"
