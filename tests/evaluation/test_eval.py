@@ -14,6 +14,7 @@ from PIL import Image
 from tests.photos import encoded, snapshot, textured, tinted, write, write_classes
 from tests.runs import TINY, load
 from trainer.config.data import DataConfig
+from trainer.data.selection import select_images
 from trainer.data.splits import SavedData, open_splits
 from trainer.evaluation.ranking import on_new_images
 from trainer.evaluation.scoring import Scores, describe_scores
@@ -127,6 +128,8 @@ folder, *words = sys.argv[1:]
 run([*words, f"data.root={folder}/d/train", f"output={folder}/run"])
 run(["export", f"checkpoint={folder}/run", f"output={folder}/old.safetensors"])
 run(["predict", f"checkpoint={folder}/run", f"images={folder}/d/test", f"output={folder}/a.csv"])
+packing = [f"data.root={folder}/d/train", "short_side=32", "data.workers=0"]
+run(["pack", *packing, f"output={folder}/pack"])
 scoring = [f"checkpoint={folder}/run", f"data.root={folder}/d/train", "data.workers=0"]
 run(["eval", *scoring, f"output={folder}/report", "json=true"])
 data = compose("train", [f"data.root={folder}/d/test", "data.holdout=0.3"])[0].data
@@ -176,6 +179,16 @@ def test_an_old_run_keeps_its_held_out_images_and_scores_new_ones(trainer, evalu
     assert evaluate(folder / "run", folder / "d/test")["images"] == 24
     trainer("export", f"checkpoint={folder}/run", "output=new.safetensors")
     assert evaluate("new.safetensors", folder / "d/train") == result
+
+
+def test_an_old_pack_knows_only_its_validation_images(evaluate, old):
+    folder, before, _ = old
+    assert evaluate(folder / "run", folder / "pack")["loss"] == pytest.approx(before["loss"])
+    record = open_splits(DataConfig(root=str(folder / "pack"))).data_record()
+    on_files = select_images(DataConfig(root=str(folder / "d/train")), CLASSES, [record])
+    assert on_files.index.names() == load(folder / "run")["held_out"]
+    with pytest.raises(UserError, match="cannot tell"):
+        select_images(DataConfig(root=str(folder / "d/test")), CLASSES, [record])
 
 
 def test_an_old_best_pt_alone_trusts_names_only_in_the_runs_own_folder(evaluate, old):

@@ -128,6 +128,17 @@ def test_features_of_a_plugin_whose_head_comes_first_and_reads_a_grid(trainer, p
     torch.testing.assert_close(model.features(images), expected)
 
 
+def test_features_of_a_timm_network_are_its_own_pre_logits(trainer, photos):
+    pytest.importorskip("timm")
+    words = "model=timm", "model.arch=test_convnext", "epochs=1", f"data.root={photos}"
+    trainer(*TINY, *words, "output=run")
+    model = package.load("run", device="cpu")
+    images = photos / "val/red"
+    grid = model.module.forward_features(model.preprocess(images))
+    expected = model.module.forward_head(grid, pre_logits=True)
+    torch.testing.assert_close(model.features(images), expected)
+
+
 class Brighter(nn.Module):
     """Says whether the left or the right half is brighter."""
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from trainer.data.codecs.decode import Unreadable
 from trainer.data.index import Index, Rows
+from trainer.data.pack.pack_format import source_digests
 from trainer.data.storage import Location, read
 from trainer.system.console import progress
 from trainer.system.errors import UserError
@@ -164,7 +165,3 @@ def _update_cache(path: Path, cached: np.ndarray, entries: np.ndarray) -> None:
     if not np.array_equal(merged, cached):
         with suppress(UserError), atomic_write(path) as file:  # the cache may be read-only
             np.save(file, merged)
-
-
-def source_digests(index: Index) -> Contents | None:
-    return None
