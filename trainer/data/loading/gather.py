@@ -19,7 +19,7 @@ from trainer.data.loading.loader import BatchRequest, Loader, Started, decode_in
 from trainer.data.loading.slots import Region, mapped
 from trainer.data.pack.records import Kind, survey
 from trainer.data.storage import Location, read
-from trainer.data.storage import _mapped as mapped_pack
+from trainer.data.storage import mapped_pack as mapped_pack
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
 
 # More workers than this would only pin more memory.
