@@ -2,8 +2,8 @@
 
 python scripts/augment_cost.py [--batch 256] [--crop 224]
 
-On CUDA each augmentation is replayed from a graph, as in training; compare it with the step that
-`trainer bench` reports. On a CPU the times are CPU time on one thread.
+On CUDA each augmentation uses its kernel and is replayed from a graph, as in training. Compare it
+with the step that `trainer bench` reports. On a CPU the times are CPU time on one thread.
 """
 
 import argparse
@@ -60,7 +60,9 @@ def main():
     for name, changes in (choices | {"all five": SETTINGS}).items():
         augmenter = Augmenter(preprocessing, replace(config.augment, **changes), None, device)
         values = torch.from_numpy(augmenter.random_values(0, 0, batch)).to(device)
-        job = partial(augmenter, pixels, labels, draws, values)
+        job = partial(
+            augmenter.with_kernel() if on_gpu else augmenter, pixels, labels, draws, values
+        )
         jobs[name] = graphed(job) if on_gpu else job
     if not on_gpu:
         model = place(build_model(config.model, 1000, with_aux=False), device)

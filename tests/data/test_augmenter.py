@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -40,6 +44,11 @@ def run(augmenter, pixels, labels=None, step=0, rank=0, ranks=1):
     return images.pixels, targets
 
 
+def mixed(pixels, labels, mixup, cutmix):
+    edits, targets = regions.plan_mixing(labels, pixels.shape[1], mixup, cutmix)
+    return regions.apply_edits(pixels, edits, None), targets
+
+
 def planes(pixels):
     return pixels.movedim(-1, -3)
 
@@ -70,7 +79,7 @@ def test_trivial_augment_matches_torchvision(count, side):
             magnitudes = magnitudes(31, side, side)
             magnitude = 0.0 if magnitudes is None else round(float(magnitudes[level]), 5)
             expected = theirs._apply_image_or_video_transform(
-                image, name, magnitude * (sign if is_signed else 1), "nearest", theirs._fill
+                image, name, magnitude * (sign if is_signed else 1), theirs.interpolation, theirs._fill
             )
             error = (ours.int() - expected).abs()
             if name in trivial.WARPS:  # rounding decides where a point lies between two pixels
@@ -120,7 +129,7 @@ def test_mixup_matches_torchvision(seed):
     torch.manual_seed(seed)
     pixels, labels = batch(2), torch.tensor([2, 0])
     expected, soft = v2.MixUp(alpha=1.0, num_classes=3)(planes(pixels).float(), labels)
-    got, targets = regions.mix(pixels, labels, soft[0, 0].expand(2, 1), None)
+    got, targets = mixed(pixels, labels, soft[0, 0].expand(2, 1), None)
     torch.testing.assert_close(planes(got), expected)
     torch.testing.assert_close(targets.probabilities(3), soft)
 
@@ -134,7 +143,7 @@ def test_cutmix_matches_torchvision(seed):
     kept = float(torch.distributions.Beta(torch.ones(1), torch.ones(1)).sample())
     column, row = ((int(torch.randint(24, (1,))) + 0.5) / 24 for _ in range(2))
     values = torch.tensor([[(1 - kept) ** 0.5 / 2, row, column]] * 2)
-    got, targets = regions.mix(pixels, labels, None, values)
+    got, targets = mixed(pixels, labels, None, values)
     assert torch.equal(planes(got), expected)
     torch.testing.assert_close(targets.probabilities(3), soft)
 
@@ -204,10 +213,52 @@ def test_every_step_runs_the_same_operations_and_reads_nothing_back(augmenter):
         assert not [name for name, _ in calls[0] if forbidden in name]
 
 
+KERNEL_AGAINST_TWIN = """
+import itertools, torch
+from trainer.data.transforms import region_kernel, regions
+
+torch.manual_seed(0)
+for wanted, dtype in zip(
+    itertools.product([False, True], repeat=4), itertools.cycle([torch.uint8] * 2 + [torch.float32])
+):
+    pixels = torch.randint(256, (9, 19, 19, 3)).to(dtype)
+    fill = torch.tensor([9, 80, 200]).to(dtype)
+    erased, pasted = torch.randint(20, (2, 9, 2, 2)).sort(2).values.flatten(2).float()
+    edits = (torch.arange(9.0)[:, None] % 8, erased, pasted, torch.rand(9, 2)[:, :1])
+    edits = regions.Edits(*(edit if is_on else None for edit, is_on in zip(edits, wanted)))
+    got = region_kernel.apply_edits(pixels, edits, fill)
+    torch.testing.assert_close(got, regions.apply_edits(pixels, edits, fill))
+"""
+
+
+def test_the_kernel_matches_its_twin_in_the_interpreter():
+    pytest.importorskip("triton")
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", KERNEL_AGAINST_TWIN], env=environment, check=True)
+
+
+@pytest.mark.parametrize("absent", [(), ("turns", "pasted", "blended")])
+def test_the_kernel_compiles_for_an_h100(absent):
+    triton = pytest.importorskip("triton")
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        pytest.skip("the interpreter has replaced the kernels")
+    from triton.backends.compiler import GPUTarget
+
+    from trainer.data.transforms.region_kernel import BLOCK, edit_kernel
+
+    constants = dict.fromkeys(absent) | {"SIDE": 224, "BLOCK": BLOCK}
+    types = dict.fromkeys(edit_kernel.arg_names, "*fp32") | {"pixels": "*u8", "fill": "*u8"}
+    types |= dict.fromkeys(constants, "constexpr") | {"out": "*u8" if absent else "*fp32"}
+    source = triton.compiler.ASTSource(edit_kernel, types, constants)
+    assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_cuda_graph_replays_what_the_cpu_computes(augmenter):
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_cuda_graph_replays_what_the_cpu_computes(augmenter, is_fused):
     on_gpu = augmenter(torch.device("cuda"), **EVERYTHING)
+    on_gpu = on_gpu.with_kernel() if is_fused else on_gpu
     values = torch.from_numpy(on_gpu.random_values(0, 0, 30)).cuda()
     inputs = batch(30).cuda(), torch.arange(30).cuda(), torch.zeros(30, 30).cuda(), values
     on_gpu(*inputs)

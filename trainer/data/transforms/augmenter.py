@@ -1,8 +1,9 @@
 """Training crops on the device -> augmented images and their targets."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -52,6 +53,15 @@ class Augmenter:
             self.streams["cutmix"] = _Stream(3, partial(regions.draw_cutmix, augment.cutmix))
         self.value_count = sum(stream.value_count for stream in self.streams.values())
         self.mixes = bool(augment.mixup or augment.cutmix)
+        self._apply_edits = regions.apply_edits
+
+    def with_kernel(self) -> Self:
+        """A copy that turns, erases and mixes in one Triton kernel."""
+        from trainer.data.transforms import region_kernel
+
+        fused = copy.copy(self)
+        fused._apply_edits = region_kernel.apply_edits
+        return fused
 
     def random_values(
         self, seed: int, step: int, batch_size: int, rank: int = 0, ranks: int = 1
@@ -81,11 +91,13 @@ class Augmenter:
         if self.policy:
             pixels = self.policy.apply(pixels, own["policy"])
         pixels, mean, std = self.colours(pixels, draws)
-        if "turn" in own:
-            pixels = regions.turn(pixels, own["turn"])
-        if "erase" in own:
-            pixels = regions.erase(pixels, own["erase"], mean)
-        targets = Targets(labels)
+        if not own.keys() - {"policy"}:
+            return RawImages(pixels, mean, std), Targets(labels)
+        side = pixels.shape[1]
+        edits, targets = regions.Edits(), Targets(labels)
         if self.mixes:
-            pixels, targets = regions.mix(pixels, labels, own.get("mixup"), own.get("cutmix"))
-        return RawImages(pixels, mean, std), targets
+            edits, targets = regions.plan_mixing(labels, side, own.get("mixup"), own.get("cutmix"))
+        erased = regions.erased_boxes(own["erase"], side) if "erase" in own else None
+        edits = edits._replace(turns=own.get("turn"), erased=erased)
+        fill = mean if pixels.is_floating_point() else mean.round().byte()
+        return RawImages(self._apply_edits(pixels, edits, fill), mean, std), targets

@@ -1,8 +1,10 @@
 """Augmentations that move or replace pixels: quarter turns, random erasing, mixup and CutMix.
 
-Each has a `draw_` function for the host, which knows nothing of the crop's size, and a batched
-function of square [N, side, side, 3] pixels and those values.
+The host draws values that hold at any crop size. The device turns them into `Edits`, and applies
+those to square [N, side, side, 3] pixels, here or in the one pass of region_kernel.py.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,18 +18,17 @@ ERASED_ASPECT = (0.3, 3.3)
 ERASE_ATTEMPTS = 10
 
 
+class Edits(NamedTuple):
+    """What is done to each image, in this order. A box is its top, left, bottom and right."""
+
+    turns: Tensor | None = None  # [N, 1]: 0 to 3 quarter turns to the left, plus 4 to mirror first
+    erased: Tensor | None = None  # [N, 4]
+    pasted: Tensor | None = None  # [N, 4]: the box that is taken from the partner
+    blended: Tensor | None = None  # [N, 1]: the share that is taken from the partner
+
+
 def draw_turns(random: np.random.Generator, count: int) -> np.ndarray:
     return random.integers(8, size=(count, 1))
-
-
-def turn(pixels: Tensor, values: Tensor) -> Tensor:
-    """Values 0 to 3 are quarter turns to the left, and 4 to 7 those of the mirror image."""
-    side = pixels.shape[1]
-    positions = torch.arange(side * side, device=pixels.device).view(side, side)
-    sides = (positions, positions.flip(1))
-    sources = torch.stack([start.rot90(turns) for start in sides for turns in range(4)])
-    chosen = sources.view(8, -1, 1).index_select(0, values[:, 0].long())
-    return pixels.flatten(1, 2).gather(1, chosen.expand(-1, -1, 3)).view_as(pixels)
 
 
 def draw_erasing(probability: float, random: np.random.Generator, count: int) -> np.ndarray:
@@ -43,14 +44,6 @@ def draw_erasing(probability: float, random: np.random.Generator, count: int) ->
     return np.hstack([size * is_erased, place])
 
 
-def erase(pixels: Tensor, values: Tensor, fill: Tensor) -> Tensor:
-    side = pixels.shape[1]
-    size = (values[:, :2] * side).round_()
-    start = (values[:, 2:] * (side - size + 1)).floor_()
-    fill = fill if pixels.is_floating_point() else fill.round().byte()
-    return _paste(pixels, fill, start, start + size)
-
-
 def draw_mixup(alpha: float, random: np.random.Generator, count: int) -> np.ndarray:
     """The share that an image takes from its partner."""
     return random.beta(alpha, alpha, (count, 1))
@@ -62,38 +55,70 @@ def draw_cutmix(alpha: float, random: np.random.Generator, count: int) -> np.nda
     return np.hstack([half, random.random((count, 2), np.float32)])
 
 
-def mix(
-    pixels: Tensor, labels: Tensor, mixup: Tensor | None, cutmix: Tensor | None
-) -> tuple[Tensor, Targets]:
-    """Mixes each image with its partner. Where both are given, one is zero for each image.
+def erased_boxes(values: Tensor, side: int) -> Tensor:
+    size = (values[:, :2] * side).round_()
+    start = (values[:, 2:] * (side - size + 1)).floor_()
+    return torch.cat([start, start + size], 1)
 
-    Rows pair up as 0 with 1, 2 with 3 and so on. The batch is shuffled already, and these pairs
-    stay the same however many ranks have an even share of it. An odd row out is left unmixed.
-    """
-    count, side = pixels.shape[:2]
-    rows = (torch.arange(count, device=pixels.device) ^ 1).clamp_(max=count - 1)
-    partners = labels.index_select(0, rows)
-    theirs = pixels.index_select(0, rows)
+
+def plan_mixing(
+    labels: Tensor, side: int, mixup: Tensor | None, cutmix: Tensor | None
+) -> tuple[Edits, Targets]:
+    """Where both kinds of values are given, one is zero for each image."""
+    partners = _of_partners(labels)
     are_readable = (torch.minimum(labels, partners) >= 0)[:, None]
-    share = torch.ones(count, device=pixels.device)
+    share = torch.ones(len(labels), device=labels.device)
+    pasted = blended = None
     if cutmix is not None:
         half = (cutmix[:, :1] * are_readable * side).floor_()
         centre = (cutmix[:, 1:] * side).floor_()
-        start = (centre - half).clamp_(min=0)
-        end = (centre + half).clamp_(max=side)
-        pixels = _paste(pixels, theirs, start, end)
-        height, width = (end - start).unbind(1)
+        pasted = torch.cat([centre - half, centre + half], 1).clamp_(0, side)
+        height, width = (pasted[:, 2:] - pasted[:, :2]).unbind(1)
         share -= height * width / side**2
     if mixup is not None:
-        taken = (mixup * are_readable)[:, :, None, None]
+        blended = mixup * are_readable
+        share -= blended[:, 0]
+    return Edits(pasted=pasted, blended=blended), Targets(labels, partners, share)
+
+
+def apply_edits(pixels: Tensor, edits: Edits, fill: Tensor) -> Tensor:
+    """`fill` is the erased colour, in the type of `pixels`. Only blending changes that type."""
+    if edits.turns is not None:
+        pixels = _turn(pixels, edits.turns)
+    if edits.erased is not None:
+        pixels = _paste(pixels, fill, edits.erased)
+    if edits.pasted is None and edits.blended is None:
+        return pixels
+    theirs = _of_partners(pixels)
+    if edits.pasted is not None:
+        pixels = _paste(pixels, theirs, edits.pasted)
+    if edits.blended is not None:
+        taken = edits.blended[:, :, None, None]
         pixels = (pixels * (1 - taken)).addcmul_(theirs, taken)
-        share -= taken.flatten()
-    return pixels, Targets(labels, partners, share)
+    return pixels
 
 
-def _paste(pixels: Tensor, source: Tensor, start: Tensor, end: Tensor) -> Tensor:
-    """Takes each image's box from `source`. Corners are (row, column)."""
+def _of_partners(batch: Tensor) -> Tensor:
+    """Rows pair up as 0 with 1, 2 with 3 and so on, and an odd row out is its own partner.
+
+    The batch is shuffled already, and these pairs stay the same however many ranks have an even
+    share of it.
+    """
+    rows = torch.arange(len(batch), device=batch.device) ^ 1
+    return batch.index_select(0, rows.clamp_(max=len(batch) - 1))
+
+
+def _turn(pixels: Tensor, turns: Tensor) -> Tensor:
+    side = pixels.shape[1]
+    positions = torch.arange(side * side, device=pixels.device).view(side, side)
+    starts = (positions, positions.flip(1))
+    sources = torch.stack([start.rot90(count) for start in starts for count in range(4)])
+    chosen = sources.view(8, -1, 1).index_select(0, turns[:, 0].long())
+    return pixels.flatten(1, 2).gather(1, chosen.expand(-1, -1, 3)).view_as(pixels)
+
+
+def _paste(pixels: Tensor, source: Tensor, boxes: Tensor) -> Tensor:
     positions = torch.arange(pixels.shape[1], device=pixels.device)
-    rows, columns = ((positions >= start[..., None]) & (positions < end[..., None])).unbind(1)
-    inside = rows[:, :, None, None] & columns[:, None, :, None]
-    return torch.where(inside, source, pixels)
+    is_between = (positions >= boxes[:, :2, None]) & (positions < boxes[:, 2:, None])
+    rows, columns = is_between.unbind(1)
+    return torch.where(rows[:, :, None, None] & columns[:, None, :, None], source, pixels)
