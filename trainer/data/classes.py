@@ -11,7 +11,7 @@ from trainer.data.layouts.labels import class_key
 from trainer.system.errors import UserError
 
 # The ways in which two names may be one class, strictest first.
-_KEYS: tuple[Callable[[str], str | None], ...] = (str, class_key, str.casefold, wnid_of)
+_KEYS: tuple[Callable[[str], str | None], ...] = (str, class_key, lambda name: name.strip().casefold(), wnid_of)
 
 
 def spelt_as(names: list[str], classes: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from trainer.data.layouts.words import says_masks
 # When this many suspects, evenly spaced, all agree, the rest are not opened.
 SAMPLED = 24
 _MARK = re.compile(
-    r"[\W_]*(mask|segmentation|seg|gt|label|trimap)([\W_]*\d+)?$|^(mask|seg|gt)[\W_]+",
+    r"[\s_.-]*(mask|segmentation|seg|gt|label|trimap)([\W_]*\d+)?$|^(mask|seg|gt)[\W_]+",
     re.IGNORECASE,
 )
 _MARK_WORDS = ("mask", "seg", "gt", "label", "trimap")
@@ -33,10 +33,11 @@ def suspects(tree: Tree, folder: str) -> list[str]:
     by_stem: dict[str, list[str]] = {}
     for name in names:
         by_stem.setdefault(name.rpartition(".")[0] or name, []).append(name)
+    has_unmarked = any("mask" not in name.lower() for name in names)
     found = []
     for stem, group in by_stem.items():
         unmarked = _MARK.sub("", stem)
-        if unmarked != stem and unmarked in by_stem:
+        if (unmarked != stem and unmarked in by_stem) or (has_unmarked and "mask" in stem.lower()):
             found += group
         elif len(group) > 1:
             lossless = [name for name in group if name.lower().endswith(_LOSSLESS)]
