@@ -5,8 +5,14 @@ import torch
 import torchvision
 
 from tests.photos import write_classes
-from tests.runs import TINY, load
+from tests.runs import TINY, load, settings
+from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.models.build import build_model, create_model, model_config
 from trainer.system.errors import UserError
+from trainer.training.finetune import for_fine_tuning, inherited, read_init
+from trainer.weights.bundle import Weights
+from trainer.weights.export import write_safetensors
+from trainer.weights.sources import read_weights
 
 STILL = "epochs=1", "optimizer.lr=0", "output=tuned"
 
@@ -110,3 +116,49 @@ def test_a_torchvision_network_with_aux_heads_from_a_foreign_file(trainer, other
 def test_a_size_that_a_torchvision_network_cannot_take_is_refused(trainer, other_classes):
     with pytest.raises(UserError, match=r"alexnet cannot take data.crop=32"):
         trainer(*other_classes, "model=torchvision", "model.arch=alexnet", "data.crop=32")
+
+
+def tuning(*words):
+    config = settings(*words)
+    return for_fine_tuning(config, read_init(config))
+
+
+def test_init_implies_its_network_and_that_networks_recipe():
+    model = model_config("inceptionv2", activation="tanh", dropout=0.3)
+    tensors = build_model(model, 2, with_aux=False).state_dict()
+    preprocessing = Preprocessing.standard(32, "imagenet")
+    write_safetensors(Weights(model, tensors, ["x", "y"], preprocessing), Path("a.safetensors"))
+    spelled_out = settings("init=a.safetensors", "model=inceptionv2", "model.activation=tanh")
+    assert tuning("init=a.safetensors") == spelled_out
+    assert tuning("init=a.safetensors", "model.dropout=0.1", "epochs=3").model.dropout == 0.1
+    typed = tuning("init=a.safetensors", "model=googlenet").model
+    with pytest.raises(UserError, match=r"\(model=inceptionv2\) does not fit"):
+        inherited(read_weights("a.safetensors"), "a.safetensors", typed, ["x", "y"], False)
+
+
+def test_a_file_that_names_no_network_may_hold_the_default_one(finished_run):
+    torch.save(load(finished_run)["model"], "ours.pth")
+    assert tuning("init=ours.pth").model.name == "googlenet"
+    torch.save({"weight": torch.zeros(1)}, "other.pth")
+    with pytest.raises(UserError, match="does not say which network"):
+        tuning("init=other.pth")
+
+
+@pytest.mark.parametrize(
+    ("arch", "words", "name", "lr"),
+    [
+        ("test_resnet", [], "adamw", 1e-3),
+        ("test_vit", [], "adamw", 1e-4),
+        ("test_vit", ["freeze=true"], "adamw", 1e-3),
+        ("test_vit", ["optimizer.lr=0.02"], "adamw", 0.02),
+        ("test_resnet", ["optimizer=sgd"], "sgd", None),
+        ("squeezenet1_1", [], "sgd", None),
+        ("squeezenet1_1", ["optimizer=adamw"], "adamw", 1e-4),
+    ],
+)
+def test_the_optimizer_suits_the_weights_unless_it_is_given(arch, words, name, lr):
+    library = "timm" if arch.startswith("test") else "torchvision"
+    torch.save({"arch": arch, "state_dict": create_model(library, arch=arch).state_dict()}, "a.pth")
+    config = tuning("init=a.pth", *words)
+    assert (config.model.name, config.model.arch) == (library, arch)
+    assert (config.optimizer.name, config.optimizer.lr) == (name, lr)

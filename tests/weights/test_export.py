@@ -1,14 +1,18 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 import safetensors.torch
 
+from tests.photos import write, write_classes
 from tests.runs import TINY
 from trainer.system.errors import UserError
 from trainer.weights import export
+from trainer.weights.sources import read_weights
 
 # What a deployment does, with nothing but the file.
 DEPLOYED = """
@@ -48,6 +52,7 @@ def test_exports_give_predicts_answers(trainer, photos, words):
             each["probabilities"], abs=1e-3
         )
     assert b"site-packages" not in Path("a.onnx").read_bytes()
+    export.check_destination(Path("a.onnx"))
 
 
 def test_a_file_that_disagrees_with_pytorch_is_not_written(trainer, finished_run, monkeypatch):
@@ -59,3 +64,74 @@ def test_a_file_that_disagrees_with_pytorch_is_not_written(trainer, finished_run
     with pytest.raises(UserError, match="differ from PyTorch's by 1"):
         trainer("export", f"checkpoint={finished_run}", "output=a.onnx")
     assert not list(Path().iterdir())
+
+
+def test_only_our_own_onnx_file_is_replaced(trainer, finished_run):
+    def onnx_file(name, producer, **metadata):
+        model = onnx.ModelProto(producer_name=producer)
+        onnx.helper.set_model_props(model, metadata)
+        return write(Path(name), model.SerializeToString())
+
+    export.check_destination(onnx_file("ours.onnx", "pytorch", trainer_format="1"))
+    trainer("export", f"checkpoint={finished_run}", "output=ours.safetensors")
+    for path in (
+        onnx_file("theirs.onnx", "pytorch"),
+        onnx_file("quantised.ONNX", "onnx.quantize", trainer_format="1"),
+        write(Path("notes.onnx"), "trainer_format"),
+        Path("ours.safetensors"),
+    ):
+        before = path.read_bytes()
+        with pytest.raises(UserError, match=path.name):
+            trainer("export", f"checkpoint={finished_run}", f"output={path}")
+        assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("new", [{}, {"whole": True}, {"mirrors": False}, {"white_level": 1023}])
+def test_the_format_rises_only_with_what_the_first_cannot_say(finished_run, new):
+    weights = read_weights(str(finished_run))
+    weights = replace(weights, preprocessing=replace(weights.preprocessing, **new))
+    export.write_safetensors(weights, Path("a.safetensors"))
+    exported = read_weights("a.safetensors")
+    assert exported.preprocessing.as_dict() == weights.preprocessing.as_dict()
+    assert (exported.model, exported.data_record) == (weights.model, weights.data_record)
+    with safetensors.safe_open("a.safetensors", "pt") as file:
+        assert file.metadata()["trainer_format"] == ("2" if new else "1")
+
+
+def test_an_export_knows_its_held_out_images_but_not_their_names(trainer):
+    write_classes(Path("secret_folder"), ["x", "y"], 10)
+    for path in list(Path("secret_folder").glob("*/*.jpg")):
+        path.rename(path.with_stem(f"secret_name{path.stem}"))
+    trainer(*TINY, "epochs=1", "data.root=secret_folder", "output=run")
+    trainer("export", "checkpoint=run", "output=a.safetensors")
+    assert b"secret" not in Path("a.safetensors").read_bytes()
+    scores = trainer("eval", "checkpoint=a.safetensors", "data.root=secret_folder")
+    assert scores["images"] == 2
+
+
+# One process trains, exports and predicts, and also reads the newer export that it is given.
+RELEASED = """
+import sys
+from trainer import cli
+photos, newer, *tiny = sys.argv[1:]
+for words in (
+    [*tiny, "epochs=1", f"data.root={photos}", "output=old"],
+    ["export", "checkpoint=old", "output=old.safetensors"],
+    ["predict", "checkpoint=old", f"images={photos}/val"],
+    ["predict", f"checkpoint={newer}", f"images={photos}/val"],
+):
+    cli.run([*words, "json=true"])
+"""
+
+
+def test_files_pass_between_this_version_and_the_released_one(
+    trainer, released, photos, finished_run
+):
+    trainer("export", f"checkpoint={finished_run}", "output=new.safetensors")
+    printed = released.python(RELEASED, photos, "new.safetensors", *TINY)
+    *_, old, new = map(json.loads, printed.splitlines())
+    for name, expected in (("old", old), ("old.safetensors", old), ("new.safetensors", new)):
+        got = trainer("predict", f"checkpoint={name}", f"images={photos}/val")
+        for row, wanted in zip(got, expected, strict=True):
+            assert row["classes"] == wanted["classes"]
+            assert row["probabilities"] == pytest.approx(wanted["probabilities"], abs=1e-6)

@@ -77,6 +77,10 @@ def _from_timm(name: str) -> Weights:
     # With its tag, the name keeps its meaning when timm changes a network's default weights.
     arch = ".".join(filter(None, [described["architecture"], described["tag"]]))
     model = ModelConfig("timm", size=described["input_size"][-1], arch=arch)
+    if not timm_models.has_exact_view(described):
+        say(
+            f"timm pads or trims the images of {arch} in its own way, so scores may differ a little"
+        )
     # Pickled files are never fetched. Those of OpenCLIP have a safetensors twin.
     is_clip = str(described["hf_hub_filename"]).startswith("open_clip")
     file_name = "open_clip_model.safetensors" if is_clip else "model.safetensors"

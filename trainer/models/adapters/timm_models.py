@@ -81,6 +81,14 @@ def as_described(usual: Preprocessing, described: Mapping[str, Any]) -> Preproce
     return result
 
 
+def has_exact_view(described: Mapping[str, Any]) -> bool:
+    """Whether `as_described` gives timm's own test view, as it does for nearly all its weights."""
+    _, height, width = described["input_size"]
+    mode, share = described["crop_mode"], described["crop_pct"]
+    is_plain = (mode == "center" and share <= 1) or (mode == "squash" and share == 1)
+    return is_plain and height == width
+
+
 def _three_channels(values: Sequence[float]) -> list[float]:
     """On the 0-255 scale. timm lets one value stand for all three."""
     scaled = [255 * float(value) for value in values]
