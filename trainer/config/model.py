@@ -54,13 +54,15 @@ class ModelConfig:
 
 def completed_model(model: ModelConfig, crop: int | None, given: Collection[str]) -> ModelConfig:
     """The settings as the model's registry entry checks them, at the size that it is built for."""
-    if model.mean is not None and (
-        len(model.mean) != 3 or not all(0 <= x <= 1 for x in model.mean)
-    ):
+    if model.mean is not None and not _is_colour(model.mean):
         raise UserError("model.mean needs three values from 0 to 1, such as [0.485,0.456,0.406]")
-    if model.std is not None and (len(model.std) != 3 or not all(0 < x <= 1 for x in model.std)):
+    if model.std is not None and (not _is_colour(model.std) or 0 in model.std):
         raise UserError("model.std needs three values above 0 and up to 1, such as [0.5,0.5,0.5]")
     return REGISTRIES["model"][model.name].completed(model, crop, "model.size" in given)
+
+
+def _is_colour(values: list[float]) -> bool:
+    return len(values) == 3 and all(0 <= value <= 1 for value in values)
 
 
 SMALLEST_CROP = {"alexnet": 64, "inceptionv3": 75}

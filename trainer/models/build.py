@@ -13,7 +13,7 @@ from trainer.config.groups import option_values
 from trainer.config.model import ModelConfig
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
-from trainer.models.randomness import own_random_state, skip_init
+from trainer.models.randomness import preserved_generators, skip_init
 from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
 
@@ -58,7 +58,8 @@ def model_config(name: str, **settings: Any) -> ModelConfig:
 
 def _unfilled(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
     """A network whose parameters may hold anything."""
-    with own_random_state(), skip_init() if MODELS[config.name].can_skip_init else nullcontext():
+    skipping = skip_init() if MODELS[config.name].can_skip_init else nullcontext()
+    with preserved_generators(), skipping:
         return build_model(config, classes, with_aux)
 
 
@@ -71,9 +72,13 @@ def meta_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
 
 
 def restored(config: ModelConfig, classes: int, tensors: Mapping[str, Tensor]) -> nn.Module:
-    """The network for inference, with checked weights and no auxiliary heads."""
+    """The network for inference, without auxiliary heads."""
     model = _unfilled(config, classes, with_aux=False)
-    load_tensors(model, inference_tensors(config, tensors))
+    tensors = inference_tensors(config, tensors)
+    check_tensors(
+        model.state_dict(), tensors, f"the file does not fit {config.arch or config.name}"
+    )
+    load_tensors(model, tensors)
     return model.eval().requires_grad_(False)
 
 
@@ -87,6 +92,28 @@ def load_tensors(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     model.load_state_dict(state)
 
 
+def check_tensors(expected: Mapping[str, Tensor], given: Mapping[str, Tensor], where: str) -> None:
+    # Older files have no such counters, and nothing reads them.
+    needed = [name for name in expected if not name.endswith("num_batches_tracked")]
+    problems = {
+        "lacks": [name for name in needed if name not in given],
+        "has extra": [name for name in given if name not in expected],
+        "has other shapes for": [
+            f"{name} {list(given[name].shape)} (not {list(value.shape)})"
+            for name, value in expected.items()
+            if name in given and isinstance(value, Tensor) and given[name].shape != value.shape
+        ],
+    }
+    parts = [f"{what} {_first_few(names)}" for what, names in problems.items() if names]
+    if parts:
+        raise UserError(f"{where}: it {'; '.join(parts)}; check model= and its settings")
+
+
+def _first_few(names: list[str]) -> str:
+    listed = ", ".join(names[:3])
+    return f"{listed} and {len(names) - 3} more" if len(names) > 3 else listed
+
+
 def inference_tensors(config: ModelConfig, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Without those of the auxiliary heads."""
     aux_heads = MODELS[config.name].aux_heads
@@ -96,12 +123,13 @@ def inference_tensors(config: ModelConfig, tensors: Mapping[str, Tensor]) -> dic
 def trial(config: ModelConfig, model: nn.Module, crop: int) -> Any:
     """What a `meta_model` returns for two blank images."""
     device = "meta" if MODELS[config.name].runs_on_meta else "cpu"
-    with own_random_state(), torch.no_grad():
+    with preserved_generators(), torch.no_grad():
         return model(torch.zeros(2, 3, crop, crop, device=device))
 
 
 def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
-    entry, name = MODELS[config.name], config.arch or config.name
+    entry = MODELS[config.name]
+    name = config.arch or config.name
     entry.check_smallest_crop(config, crop)
     if entry.takes_any_crop:
         return

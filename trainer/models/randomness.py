@@ -31,7 +31,7 @@ class skip_init(torch.overrides.TorchFunctionMode):
 
 
 @contextmanager
-def own_random_state() -> Iterator[None]:
+def preserved_generators() -> Iterator[None]:
     """Whatever is drawn inside leaves the caller's global generators as they were."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()

@@ -1,4 +1,4 @@
-"""What a new run takes from `init=`, or from its network's own habits."""
+"""What a new run takes from `init=`, or from its network's own defaults."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,11 +11,11 @@ from trainer.config.model import ModelConfig
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.anatomy import class_axes
-from trainer.models.build import check_crop, meta_model
+from trainer.models.build import check_crop, check_tensors, meta_model
 from trainer.models.registry import MODELS, smallest_crop
 from trainer.system.console import say
 from trainer.system.errors import UserError
-from trainer.weights.bundle import Weights, check_tensors, with_normalization
+from trainer.weights.bundle import Weights, with_normalization
 from trainer.weights.foreign import UnnamedNetwork
 from trainer.weights.sources import read_weights
 
@@ -70,7 +70,8 @@ def _implied_settings(model: ModelConfig) -> dict[str, Any]:
 
 def _inherited_model(config: TrainConfig, source: ModelConfig) -> ModelConfig:
     """The run's model, with the size and options of the source's where the user gave none."""
-    model, given = config.model, config.given.keys
+    model = config.model
+    given = config.given.keys
     if model.name != source.name:
         return model
     if "model.size" not in given:
@@ -96,7 +97,8 @@ def inherited(
     source: Weights, reference: str, model: ModelConfig, classes: list[str], with_aux: bool
 ) -> dict[str, Tensor]:
     """The source's tensors that the run starts from. The others are drawn afresh."""
-    entry, tensors = MODELS[model.name], source.tensors
+    entry = MODELS[model.name]
+    tensors = source.tensors
     expected = meta_model(model, len(classes), with_aux).state_dict()
     fresh = set(class_axes(model, with_aux)) if source.classes != classes else set()
     for head in {*entry.aux_heads, *MODELS[source.model.name].aux_heads}:
@@ -104,7 +106,9 @@ def inherited(
         there = {name for name in tensors if name.startswith(f"{head}.")}
         if not (here and there):
             fresh |= here | there
-    if _is_same_network(model, source.model) and model.size != source.model.size:
+    shared = (expected.keys() & tensors.keys()) - fresh
+    shapes_differ = any(_shape(tensors[name]) != _shape(expected[name]) for name in shared)
+    if shapes_differ and _is_same_network(model, source.model):
         tensors = entry.resized(model, len(source.classes), tensors)
     kept = {name: value for name, value in tensors.items() if name not in fresh}
     wanted = {name: value for name, value in expected.items() if name not in fresh}
@@ -122,6 +126,11 @@ def inherited(
     return kept
 
 
+def _shape(value: object) -> tuple[int, ...] | None:
+    """A module's extra state may be any plain value."""
+    return tuple(value.shape) if isinstance(value, Tensor) else None
+
+
 def _is_same_network(first: ModelConfig, second: ModelConfig) -> bool:
     """A tag after the dot names weights, and not another network."""
     first_arch = str(first.arch).partition(".")[0]
@@ -135,7 +144,8 @@ def _spelled(model: ModelConfig) -> str:
 
 def starting_preprocessing(config: TrainConfig, standard: Preprocessing) -> Preprocessing:
     """For a run without `init=`: the network's own, in all that the user left alone."""
-    entry, given = MODELS[config.model.name], set(config.given.keys)
+    entry = MODELS[config.model.name]
+    given = config.given.keys
     preprocessing = standard
     if entry.has_own_preprocessing and standard.mean_image is None:
         own = entry.preprocessing(config.model).at_crop(standard.crop)
@@ -151,10 +161,19 @@ def starting_preprocessing(config: TrainConfig, standard: Preprocessing) -> Prep
 def with_possible_crops(config: Config, crop: int) -> Config:
     """Checks the crop, and keeps it from growing if the network takes no smaller one."""
     with_aux = config.loss.aux_weight > 0 and not config.freeze
-    model, augment = config.model, config.augment
+    model = config.model
+    augment = config.augment
     check_crop(model, crop, with_aux)
     # The crops depend only on the share of the run that has passed.
-    sampler = Sampler(1, 1, 100, config.seed, augment, crop, smallest_crop(model))
+    sampler = Sampler(
+        images=1,
+        batch_size=1,
+        epochs=100,
+        seed=0,
+        augment=augment,
+        crop=crop,
+        smallest_crop=smallest_crop(model),
+    )
     try:
         for smaller in {sampler.crop_at(step) for step in range(sampler.steps)} - {crop}:
             check_crop(model, smaller, with_aux)

@@ -1,6 +1,5 @@
 """Weights with all that is needed to use them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from trainer.config.model import ModelConfig
 from trainer.data.transforms.preprocessing import Preprocessing
-from trainer.models.build import inference_tensors, meta_model
+from trainer.models.build import check_tensors, inference_tensors, meta_model
 from trainer.system.errors import UserError
 
 
@@ -45,25 +44,3 @@ def with_normalization(preprocessing: Preprocessing, model: ModelConfig) -> Prep
     if model.std:
         preprocessing = replace(preprocessing, std=[255 * x for x in model.std])
     return preprocessing
-
-
-def check_tensors(expected: Mapping[str, Tensor], given: Mapping[str, Tensor], where: str) -> None:
-    # Older files have no such counters, and nothing reads them.
-    needed = [name for name in expected if not name.endswith("num_batches_tracked")]
-    problems = {
-        "lacks": [name for name in needed if name not in given],
-        "has extra": [name for name in given if name not in expected],
-        "has other shapes for": [
-            f"{name} {list(given[name].shape)} (not {list(value.shape)})"
-            for name, value in expected.items()
-            if name in given and isinstance(value, Tensor) and given[name].shape != value.shape
-        ],
-    }
-    parts = [f"{what} {_first_few(names)}" for what, names in problems.items() if names]
-    if parts:
-        raise UserError(f"{where}: it {'; '.join(parts)}; check model= and its settings")
-
-
-def _first_few(names: list[str]) -> str:
-    listed = ", ".join(names[:3])
-    return f"{listed} and {len(names) - 3} more" if len(names) > 3 else listed

@@ -97,11 +97,11 @@ def _three_channels(values: Sequence[float]) -> list[float]:
 
 def converted(config: ModelConfig, classes: int, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """The tensors as timm loads them: under today's names, and resampled to `config.size`."""
-    from trainer.models.randomness import own_random_state
+    from trainer.models.randomness import preserved_generators
 
     source = {"state_dict": dict(tensors), "num_classes": classes, "custom_load": False}
     try:
-        with own_random_state():
+        with preserved_generators():
             model = _create(config, classes, pretrained=True, pretrained_cfg_overlay=source)
     except RuntimeError:
         return tensors  # the caller's check names the tensors that do not fit
@@ -112,7 +112,8 @@ def _create(config: ModelConfig, classes: int, **loading: Any) -> nn.Module:
     for key in config.options:
         if key.startswith(_LOADING_OPTIONS):
             raise UserError(f"model.options.{key} is not allowed; give weights with init=")
-    described, options = metadata(config.arch), dict(config.options)
+    described = metadata(config.arch)
+    options = dict(config.options)
     own_size = described["input_size"][-1]
     if described["fixed_input_size"] and config.size != own_size:
         options["img_size"] = config.size
