@@ -14,7 +14,7 @@ from trainer.data.loading.loader import Loader
 from trainer.data.sampler import PCA, PHOTOMETRIC, Sampler
 from trainer.data.transforms import statistics
 from trainer.data.transforms.colour import TrainingInput, ViewInput
-from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, resized_box, shrink
+from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, shrink
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.views import Views
 from trainer.data.unlabelled import open_images
@@ -37,14 +37,13 @@ def test_crops_are_distributed_as_torchvisions():
     torch.manual_seed(0)
     image, scale, ratio = torch.empty(3, 375, 500), [0.08, 1], [3 / 4, 4 / 3]
     theirs = [RandomResizedCrop.get_params(image, scale, ratio) for _ in range(4000)]
-    ours = [
-        resized_box(375, 500, 0.08, each) for each in np.random.default_rng(0).random((4000, DRAWS))
-    ]
-    quantiles = (np.quantile(each, [0.1, 0.5, 0.9], axis=0) for each in (ours, theirs))
+    draws = np.random.default_rng(0).random((4000, DRAWS))
+    ours = TrainingCrop(224).boxes(np.full(4000, 375), np.full(4000, 500), draws)
+    quantiles = (np.quantile(boxes, [0.1, 0.5, 0.9], axis=0) for boxes in (ours, theirs))
     np.testing.assert_allclose(*quantiles, atol=12)
 
 
-@given(sides, sides, st.integers(0, 99), st.sampled_from(["resized", "square"]))
+@given(sides, sides, st.integers(0, 99), st.sampled_from(["resized", "square", "whole"]))
 def test_any_photo_fills_its_crop(height, width, seed, kind):
     pixels = np.full((height, width, 3), (10, 120, 250), np.uint8)
     draws = np.random.default_rng(seed).random(DRAWS)
@@ -69,7 +68,7 @@ def test_one_and_ten_crops_match_torchvision(height, width, method):
         (1, [TF.center_crop(resized, 32)]),
         (10, TF.ten_crop(TF.center_crop(resized, 37), 32)),
     ):
-        expected = torch.stack([TF.pil_to_tensor(each) for each in expected]).float()
+        expected = torch.stack([TF.pil_to_tensor(view) for view in expected]).float()
         got = ViewInput(preprocessing, crops, CPU)(
             torch.from_numpy(cut(preprocessing.views(crops), pixels))[None]
         )
@@ -129,7 +128,7 @@ def test_the_mean_image_is_cut_and_mirrored_with_the_photo():
     )
     request = next(sampler("augment=alexnet", crop=56, batch=40).requests(0))
     crops = torch.from_numpy(
-        np.stack([cut(request.transform, pixels, each) for each in request.draws])
+        np.stack([cut(request.transform, pixels, draws) for draws in request.draws])
     )
     assert len(crops.unique(dim=0)) > 30
     assert (
@@ -161,8 +160,10 @@ def test_photometric_distortion_matches_torchvision():
 def test_ranks_divide_the_same_batches(ranks):
     parts = [list(sampler().requests(7, rank, ranks)) for rank in range(ranks)]
     for whole, *shares in zip(list(sampler().requests(5))[2:], *parts, strict=True):
-        np.testing.assert_array_equal(np.concatenate([each.rows for each in shares]), whole.rows)
-        np.testing.assert_array_equal(np.concatenate([each.draws for each in shares]), whole.draws)
+        np.testing.assert_array_equal(np.concatenate([share.rows for share in shares]), whole.rows)
+        np.testing.assert_array_equal(
+            np.concatenate([share.draws for share in shares]), whole.draws
+        )
 
 
 def test_epochs_visit_each_image_once_with_new_draws():

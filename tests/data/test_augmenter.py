@@ -79,7 +79,11 @@ def test_trivial_augment_matches_torchvision(count, side):
             magnitudes = magnitudes(31, side, side)
             magnitude = 0.0 if magnitudes is None else round(float(magnitudes[level]), 5)
             expected = theirs._apply_image_or_video_transform(
-                image, name, magnitude * (sign if is_signed else 1), theirs.interpolation, theirs._fill
+                image,
+                name,
+                magnitude * (sign if is_signed else 1),
+                theirs.interpolation,
+                theirs._fill,
             )
             error = (ours.int() - expected).abs()
             if name in trivial.WARPS:  # rounding decides where a point lies between two pixels

@@ -15,13 +15,6 @@ from trainer.data.transforms.views import Views
 LUMA = (0.299, 0.587, 0.114)
 
 
-def _normalized(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """[N, H, W, 3] floats, changed in place -> [N, 3, H, W] in channels_last order."""
-    rows, width = pixels.flatten(2), pixels.shape[2]  # whole rows vectorise; triples do not
-    rows.sub_(mean.repeat(width)).div_(std.repeat(width))
-    return rows.view_as(pixels).permute(0, 3, 1, 2)
-
-
 def _mean_views(mean_image: Tensor, views: Views) -> Tensor:
     """The mean image, cut as the photos are."""
     planes = [Image.fromarray(plane.numpy()) for plane in mean_image.permute(2, 0, 1).contiguous()]
@@ -29,6 +22,8 @@ def _mean_views(mean_image: Tensor, views: Views) -> Tensor:
 
 
 class ViewInput:
+    """The device's part of the test-time views: mirrors, ten crops and normalisation."""
+
     def __init__(self, preprocessing: Preprocessing, crops: int, device: torch.device) -> None:
         self.views = preprocessing.views(crops)
         self.count = self.views.count
@@ -48,10 +43,12 @@ class ViewInput:
             # Mirrored first, as in torchvision: with an odd margin the two centres differ.
             windows = self.views.five_windows(values.shape[2])
             values = torch.stack([values[:, :, rows, columns] for rows, columns in windows], dim=2)
-        return _normalized(values.flatten(0, -4), self.mean, self.std)
+        return RawImages(values.flatten(0, -4), self.mean, self.std).normalized()
 
 
 class TrainingInput:
+    """Photometric distortion, AlexNet's colour noise, and taking away a mean image."""
+
     def __init__(
         self,
         preprocessing: Preprocessing,
@@ -66,7 +63,8 @@ class TrainingInput:
         self.colour_axes = None if colour_axes is None else colour_axes.to(device)
         self.mean_windows = None
         if preprocessing.mean_image is not None:
-            crop, side = preprocessing.crop, square_side(preprocessing.crop)
+            crop = preprocessing.crop
+            side = square_side(crop)
             square = _mean_views(preprocessing.mean_image, Views(side, side))[0].to(device)
             # A view of every window: [mirrored, top, left, H, W, 3].
             windows = torch.stack([square, square.flip(1)]).unfold(1, crop, 1).unfold(2, crop, 1)
@@ -98,10 +96,9 @@ class TrainingInput:
 
     @staticmethod
     def _mean_under(windows: Tensor, draws: Tensor) -> Tensor:
-        """The window of the mean image that `crops.square_box` chose with the same draws."""
+        """The window of the mean image that `TrainingCrop` chose with the same draws."""
         offsets = windows.shape[1]
-        top, left = (
-            (draws[:, axis] * offsets).long().clamp_(max=offsets - 1) for axis in (TOP, LEFT)
-        )
+        top = (draws[:, TOP] * offsets).long().clamp_(max=offsets - 1)
+        left = (draws[:, LEFT] * offsets).long().clamp_(max=offsets - 1)
         mirrored = draws[:, FLIP] < 0.5
         return windows[mirrored.long(), top, torch.where(mirrored, offsets - 1 - left, left)]

@@ -22,7 +22,18 @@ def _is_inside(boxes: tl.tensor, image: tl.tensor, row: tl.tensor, column: tl.te
 
 
 @triton.jit
-def _before_mixing(pixels: tl.tensor, turns: tl.tensor, erased: tl.tensor, fill: tl.tensor, image: tl.tensor, row: tl.tensor, column: tl.tensor, channel: tl.tensor, wanted: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+def _before_mixing(
+    pixels: tl.tensor,
+    turns: tl.tensor,
+    erased: tl.tensor,
+    fill: tl.tensor,
+    image: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    channel: tl.tensor,
+    wanted: tl.tensor,
+    SIDE: tl.constexpr,
+) -> tl.tensor:
     """One image's samples at these places, once it is turned and erased."""
     source_row = row
     source_column = column
@@ -43,7 +54,17 @@ def _before_mixing(pixels: tl.tensor, turns: tl.tensor, erased: tl.tensor, fill:
 
 
 @triton.jit
-def edit_kernel(pixels: tl.tensor, turns: tl.tensor, erased: tl.tensor, pasted: tl.tensor, blended: tl.tensor, fill: tl.tensor, out: tl.tensor, SIDE: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def edit_kernel(
+    pixels: tl.tensor,
+    turns: tl.tensor,
+    erased: tl.tensor,
+    pasted: tl.tensor,
+    blended: tl.tensor,
+    fill: tl.tensor,
+    out: tl.tensor,
+    SIDE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     """An edit that is None is compiled out."""
     image = tl.program_id(1)
     partner = tl.minimum(image ^ 1, tl.num_programs(1) - 1)
