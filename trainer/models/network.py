@@ -1,12 +1,18 @@
 """A network is a table of named layers, some of which also feed an auxiliary head."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor, nn
 
+from trainer.data.transforms.raw_images import RawImages
 from trainer.models.branches import Branches
-from trainer.models.layers import ConvBlock, MaxPool, ResponseNorm
+from trainer.models.coverage import why_uncovered
+from trainer.models.layers import ConvBlock, ResponseNorm
 from trainer.models.output import Output
+from trainer.models.stages import continues
+
+if TYPE_CHECKING:
+    from trainer.models.kernels import Kernels
 
 
 class AuxHead(NamedTuple):
@@ -21,8 +27,13 @@ class Network(nn.Module):
         present = {name: layer for name, layer in layers.items() if layer is not None}
         self.order = list(present)
         self.aux_after = {layer: head.name for layer, head in aux.items()}
+        self.kernels: Kernels | None = None
         for name, layer in (present | dict(aux.values())).items():
             self.add_module(name, layer)
+        self._initialize([present[self.order[-1]], *(head for _, head in aux.values())])
+        _set_rewrites(self, True)
+
+    def _initialize(self, heads: list[nn.Module]) -> None:
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
@@ -32,27 +43,46 @@ class Network(nn.Module):
             if isinstance(layer, ConvBlock) and layer.init_scale != 1:
                 layer.conv.weight.data.mul_(layer.init_scale)
         # Small last layers make the loss start at chance.
-        for part in (present[self.order[-1]], *(each.head for each in aux.values())):
-            last = [layer for layer in part.modules() if isinstance(layer, nn.Linear)][-1]
+        for head in heads:
+            last = [layer for layer in head.modules() if isinstance(layer, nn.Linear)][-1]
             nn.init.normal_(last.weight, std=0.1 / last.in_features**0.5)
-        _set_rewrites(self, True)
 
-    def forward(self, x: Tensor) -> Tensor | Output:
-        layers, aux, pooled = [getattr(self, name) for name in self.order], [], False
-        for name, layer, following in zip(self.order, layers, [*layers[1:], None], strict=True):
-            if pooled:
-                pooled = False
-            elif isinstance(layer, ConvBlock) and layer.rewrite and isinstance(following, MaxPool):
-                x, pooled = layer(x, following), True
-            else:
-                x = layer(x)
-            if self.training and name in self.aux_after:
-                aux.append(getattr(self, self.aux_after[name])(x))
-        return Output(x, tuple(aux)) if aux else x
+    def stages(self, with_kernels: bool) -> list[tuple[list[Any], Any]]:
+        """The table cut into stages, each with the auxiliary head that it feeds, or None."""
+        stages: list[tuple[list[Any], Any]] = []
+        for name in self.order:
+            layer = getattr(self, name)
+            head = getattr(self, self.aux_after[name]) if name in self.aux_after else None
+            earlier: list[Any] = []
+            if stages and stages[-1][1] is None and continues(stages[-1][0], layer, with_kernels):
+                earlier, _ = stages.pop()
+            stages.append(([*earlier, layer], head))
+        return stages
+
+    def forward(self, x: Tensor | RawImages) -> Tensor | Output:
+        """Returns bare logits, unless auxiliary heads ran."""
+        kernels = self._kernels_for(x)
+        if kernels is None and isinstance(x, RawImages):
+            x = x.normalized()
+        y: Any = x
+        aux = []
+        for layers, head in self.stages(with_kernels=kernels is not None):
+            first, *followers = layers
+            y = first(y, *followers) if kernels is None else kernels.stage(layers, y)
+            if self.training and head is not None:
+                logits, y = (head(y), y) if kernels is None else kernels.head(head, y)
+                aux.append(logits)
+        return Output(y, tuple(aux)) if aux else y
+
+    def _kernels_for(self, x: Tensor | RawImages) -> "Kernels | None":
+        # The kernel that reads the pixels has no backward pass.
+        if self.kernels is None or not isinstance(x, RawImages) or x.pixels.requires_grad:
+            return None
+        return None if why_uncovered(self, *x.pixels.shape[:3]) else self.kernels
 
 
 def layer_by_layer(model: nn.Module) -> nn.Module:
-    """Turn the rewrites off, so that each layer runs by itself as in the paper."""
+    """Turns the rewrites off, so that every module is called as hooks and tracers expect."""
     _set_rewrites(model, False)
     return model
 

@@ -37,6 +37,16 @@ class Window(NamedTuple):
         return self.padding, max(end - size, 0)
 
 
+class Pooling(NamedTuple):
+    """A square pool. An average counts all that lies outside the input as zeros."""
+
+    window: Window
+    is_max: bool
+
+    def output_size(self, size: Sequence[int]) -> tuple[int, int]:
+        return self.window.output_size(size[0]), self.window.output_size(size[1])
+
+
 def safe_pooling(device: torch.device) -> AbstractContextManager[object]:
     """Inside it, any network's average pools on `device` take the forms below."""
     return SafePooling() if device.type == "cuda" else nullcontext()
