@@ -220,6 +220,8 @@ def test_deep_colour_keeps_its_low_bits(suffix):
     data = cv2.imencode(suffix, samples[..., ::-1], lossless)[1].tobytes()
     np.testing.assert_array_equal(decode.deep_samples(data), samples)
     np.testing.assert_array_equal(whole(open_photo(data, 1023)), np.rint(samples / 1023 * 255))
+    opened = photo_from(Image.open(io.BytesIO(data)), 1023)
+    np.testing.assert_array_equal(whole(opened), np.rint(samples / 1023 * 255))
     np.testing.assert_array_equal(decoded(data), plain(data))
     shallow = cv2.imencode(suffix, textured(40, 48), lossless)[1].tobytes()
     assert decode.deep_samples(shallow) is None

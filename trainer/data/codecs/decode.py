@@ -99,6 +99,8 @@ def photo_from(image: Image.Image | np.ndarray, white_level: int = FULL_RANGE) -
         if isinstance(image, np.ndarray):
             image = _array_as_image(image)
         _check_size(image.height, image.width)
+        if white_level != FULL_RANGE and (data := deep.unloaded_colour_file(image)):
+            return open_photo(data, white_level)
         return DecodedPhoto(_upright(_to_rgb(image, white_level), _orientation(image)))
 
 

@@ -2,7 +2,7 @@
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 _PNG_DEPTH_AT = 24
 # A JPEG 2000 codestream opens with these markers, and the first component's depth follows.
@@ -27,6 +27,15 @@ def is_deep_colour(image: Image.Image, data: bytes) -> bool:
     if image.format == "JPEG2000":
         return data[data.find(_CODESTREAM) + _CODESTREAM_DEPTH_AT] + 1 == 16
     return False
+
+
+def unloaded_colour_file(image: Image.Image) -> bytes | None:
+    """The file behind a 16-bit colour image, if Pillow has not yet cut it to 8 bits."""
+    if not isinstance(image, ImageFile.ImageFile) or not image.tile or not image.fp or image.tell():
+        return None
+    image.fp.seek(0)
+    data = image.fp.read()
+    return data if is_deep_colour(image, data) else None
 
 
 def colour_samples(data: bytes) -> np.ndarray:
