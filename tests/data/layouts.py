@@ -33,16 +33,15 @@ def tar(members, mode="w"):
     return file.getvalue()
 
 
-def devkit_files():
+def devkit_files(year=2012, folder="ILSVRC2012_devkit_t12/data"):
     rows = [(number, name, 0) for number, name in sorted(zip(DEVKIT_IDS, CLASSES, strict=True))]
-    dtype = [("ILSVRC2012_ID", "O"), ("WNID", "O"), ("num_children", "O")]
+    dtype = [(f"ILSVRC{year}_ID", "O"), ("WNID", "O"), ("num_children", "O")]
     meta = io.BytesIO()
     scipy.io.savemat(meta, {"synsets": np.array([*rows, (4, "n00000001", 3)], dtype)})
     truth = "".join(f"{DEVKIT_IDS[label]}\n" for _, label, _ in VAL).encode()
-    folder = "ILSVRC2012_devkit_t12/data"
     return [
         (f"{folder}/meta.mat", meta.getvalue()),
-        (f"{folder}/ILSVRC2012_validation_ground_truth.txt", truth),
+        (f"{folder}/ILSVRC{year}_validation_ground_truth.txt", truth),
     ]
 
 
@@ -77,6 +76,19 @@ def official_tars(root):
         root / "ILSVRC2012_img_val.tar", tar((f"{name}.JPEG", data) for name, _, data in VAL[::-1])
     )
     write(root / "ILSVRC2012_devkit_t12.tar.gz", tar(devkit_files(), "w:gz"))
+
+
+def official_tars_of_2010(root):
+    """Its test split is the validation images again, labelled in reverse."""
+    write(root / "ILSVRC2010_images_train.tar", tar(_class_tars()))
+    for split in ("val", "test"):
+        names = (f"{split}/ILSVRC2010_{split}_{n:08}.JPEG" for n in range(1, len(VAL) + 1))
+        images = zip(names, (data for _, _, data in VAL), strict=True)
+        write(root / f"ILSVRC2010_images_{split}.tar", tar(images))
+    files = devkit_files(2010, "devkit-1.0/data")
+    write(root / "ILSVRC2010_devkit-1.0.tar.gz", tar(files, "w:gz"))
+    truth = "".join(f"{DEVKIT_IDS[label]}\n" for _, label, _ in VAL[::-1])
+    write(root / "ILSVRC2010_test_ground_truth.txt", truth)
 
 
 def half_extracted(root):

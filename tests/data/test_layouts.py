@@ -1,4 +1,5 @@
 import shutil
+import tarfile
 import time
 import unicodedata
 
@@ -79,6 +80,25 @@ def test_training_on_parquet_asks_for_a_pack(root, trainer):
 def test_kaggles_tree_from_inside(root, inside):
     layouts.kaggle(root)
     assert_is_the_set(root / inside)
+
+
+@pytest.mark.parametrize("unpacked", [False, True])
+def test_ilsvrc_2010_and_its_test_split(root, unpacked):
+    layouts.official_tars_of_2010(root)
+    for name in ("images_val.tar", "images_test.tar", "devkit-1.0.tar.gz") if unpacked else ():
+        with tarfile.open(root / f"ILSVRC2010_{name}") as archive:
+            archive.extractall(root, filter="data")
+        (root / f"ILSVRC2010_{name}").unlink()
+    assert_is_the_set(root)
+    dataset = find_dataset(data_at(root))
+    assert dataset.splits["test"].labels.tolist() == [label for _, label, _ in VAL[::-1]]
+    assert dataset.unused == []
+
+
+def test_the_unlabelled_test_tar_of_2012_is_left_unused(root):
+    layouts.official_tars(root)
+    write(root / "ILSVRC2012_img_test.tar", tar([("test/ILSVRC2012_test_00000001.JPEG", b"")]))
+    assert find_dataset(data_at(root)).unused == ["ILSVRC2012_img_test.tar: it was not opened"]
 
 
 LABEL_FILES = [
@@ -224,6 +244,8 @@ def test_links_and_files_without_an_extension_count(root, photos):
             base / "train" / CLASSES[1] / "moved.jpg"
         ),
         lambda base: replace_in(base.parents[2] / "LOC_val_solution.csv", CLASSES[2], CLASSES[0]),
+        lambda base: write(base / "test" / CLASSES[0] / "new.jpg", b""),
+        lambda base: write(base.parents[2] / "val.txt", f"{VAL[0][0]} {CLASSES[1]}"),
     ],
 )
 def test_the_index_is_cached_until_the_data_changes(root, change, monkeypatch):

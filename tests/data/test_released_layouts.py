@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.data.layouts import LAYOUTS, tar
+from tests.data.roots import READ_RIGHT, TWO_READINGS
 from tests.data.sets import build, rows
-from tests.data.test_search import READ_RIGHT, TWO_READINGS
 from trainer.config.data import DataConfig
 from trainer.data.dataset import find_dataset, find_dataset_as_released
 
@@ -16,17 +16,40 @@ SOUND = {
     "one class": ["cat/{0..2}.jpg"],
     "wnids and names": ["{n02085620-Chihuahua,n02110958-pug}/0.jpg"],
     "numbered folders": ["{train,valid}/{0,1}/0.jpg", ("classes.txt", "x\ny\n")],
-    "a list out of order": ["images/{cat,dog}_{0,1}.jpg", ("train.txt", rows("dog_{1,0}.jpg 1", "cat_{0,1}.jpg 0")), ("val_list.txt", "cat_0.jpg 0\n")],
-    "names with spaces and numbers": ["train/my {0..3}.jpg", ("train.txt", rows("my {0,1}.jpg grade 1", "my {2,3}.jpg grade 2"))],
-    "a list and names": ["{0..3}.jpg", ("train.csv", rows("path,label", "{0,1}.jpg,1", "{2,3}.jpg,0")), ("names.txt", "1: x, y\n0: z\n")],
-    "a list of some": ["train/{a,b}/{0..2}.jpg", ("train.tsv", rows("a/{0,1}.jpg\t0", "b/1.jpg\t1"))],
-}  # fmt: skip
+    "a list out of order": [
+        "images/{cat,dog}_{0,1}.jpg",
+        ("train.txt", rows("dog_{1,0}.jpg 1", "cat_{0,1}.jpg 0")),
+        ("val_list.txt", "cat_0.jpg 0\n"),
+    ],
+    "names with spaces and numbers": [
+        "train/my {0..3}.jpg",
+        ("train.txt", rows("my {0,1}.jpg grade 1", "my {2,3}.jpg grade 2")),
+    ],
+    "a list and names": [
+        "{0..3}.jpg",
+        ("train.csv", rows("path,label", "{0,1}.jpg,1", "{2,3}.jpg,0")),
+        ("names.txt", "1: x, y\n0: z\n"),
+    ],
+    "a list of some": [
+        "train/{a,b}/{0..2}.jpg",
+        ("train.tsv", rows("a/{0,1}.jpg\t0", "b/1.jpg\t1")),
+    ],
+}
 MISREAD = {
-    "missing labels": ["{0..3}.jpg", ("train.csv", "0.jpg,NA\n1.jpg,Daisy\n2.jpg,daisy\n3.jpg,-1\n")],
-    "names before numbers": ["{0,1}.jpg", ("train.csv", "0.jpg,0\n1.jpg,1\n"), ("names.txt", "tulips,1\nroses,0\n")],
-    "a mask in a shard": [("train-0.tar", tar([("a.jpg", b"A"), ("a.png", b"mask"), ("a.cls", b"0")]))],
+    "missing labels": [
+        "{0..3}.jpg",
+        ("train.csv", "0.jpg,NA\n1.jpg,Daisy\n2.jpg,daisy\n3.jpg,-1\n"),
+    ],
+    "names before numbers": [
+        "{0,1}.jpg",
+        ("train.csv", "0.jpg,0\n1.jpg,1\n"),
+        ("names.txt", "tulips,1\nroses,0\n"),
+    ],
+    "a mask in a shard": [
+        ("train-0.tar", tar([("a.jpg", b"A"), ("a.png", b"mask"), ("a.cls", b"0")]))
+    ],
     **{name: files for name, (files, *_) in (READ_RIGHT | TWO_READINGS).items()},
-}  # fmt: skip
+}
 DESCRIBE = """
 import json, sys
 from types import SimpleNamespace
@@ -56,7 +79,10 @@ def described(dataset):
 @pytest.fixture(scope="module")
 def before(released, tmp_path_factory):
     """Name -> its root, and the splits that 0.1.0 found there."""
-    roots = {name: build(tmp_path_factory.mktemp("set"), *files) for name, files in (SOUND | MISREAD).items()}
+    roots = {
+        name: build(tmp_path_factory.mktemp("set"), *files)
+        for name, files in (SOUND | MISREAD).items()
+    }
     for layout in LAYOUTS:
         layout(roots.setdefault(layout.__name__, tmp_path_factory.mktemp("set")))
     printed = released.python(DESCRIBE, *roots.values()).splitlines()

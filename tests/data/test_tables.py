@@ -62,10 +62,18 @@ def lines(header, row, labels=LABELS):
         lines("# Made on Monday\n", "{n}.jpg,{label}") + "# The end\n",
         lines("file,label\n", "{n}.jpg,{label}\nfile,label"),
         lines("\ufefffile,label\r", "{n}.jpg,{label}\r").replace("\n", ""),
-        lines("id,sea lion,cat,dog\n", "{n},{label}", ["1.0,0.0,0.0", "0,1,0", "0,1,", "TRUE,FALSE,FALSE", "0,0,1", "0,0,1"]),
-        lines("id,class_id,class_name\n", "{n},{label}", [f"{len(name) + ord(name[0])},{name}" for name in LABELS]),
+        lines(
+            "id,sea lion,cat,dog\n",
+            "{n},{label}",
+            ["1.0,0.0,0.0", "0,1,0", "0,1,", "TRUE,FALSE,FALSE", "0,0,1", "0,0,1"],
+        ),
+        lines(
+            "id,class_id,class_name\n",
+            "{n},{label}",
+            [f"{len(name) + ord(name[0])},{name}" for name in LABELS],
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_table_in_any_form_gives_the_same_labels(root, text):
     write(root / "train.csv", text)
     assert labelled(found(root)) == LABELS
@@ -191,11 +199,17 @@ CLASS_LABEL = {"_type": "ClassLabel", "names": ["ash", "elm"]}
     ("columns", "features"),
     [
         ({"img": CELLS, "label": [1, 0, 1]}, {"label": CLASS_LABEL}),
-        ({"image_file_path": list("xyz"), "image": CELLS, "labels": [1, 0, 1]}, {"labels": CLASS_LABEL}),
-        ({"row": [0, 1, 2], "tree": [1, 0, 1], "mask": CELLS[::-1], "scan": CELLS}, {"tree": CLASS_LABEL}),
+        (
+            {"image_file_path": list("xyz"), "image": CELLS, "labels": [1, 0, 1]},
+            {"labels": CLASS_LABEL},
+        ),
+        (
+            {"row": [0, 1, 2], "tree": [1, 0, 1], "mask": CELLS[::-1], "scan": CELLS},
+            {"tree": CLASS_LABEL},
+        ),
         ({"jpeg": IMAGES, "width": [12] * 3, "kind": ["elm", "ash", "elm"]}, None),
     ],
-)  # fmt: skip
+)
 def test_parquet_columns_are_told_by_their_types(tmp_path, columns, features):
     write_parquet(tmp_path / "plain_text/train-00000-of-00001.parquet", columns, features)
     dataset = found(tmp_path)
@@ -215,14 +229,24 @@ def test_parquet_with_two_labels_and_an_unlabelled_test_split(tmp_path):
 @pytest.mark.parametrize(
     "members",
     [
-        [("a.input.jpg", b"A"), ("a.output.cls", b"0"), ("b.input.jpg", b"B"), ("b.output.cls", b"1")],
+        [
+            ("a.input.jpg", b"A"),
+            ("a.output.cls", b"0"),
+            ("b.input.jpg", b"B"),
+            ("b.output.cls", b"1"),
+        ],
         [("a.jpg", b"A"), ("a.png", b"mask"), ("a.cls", b"0"), ("b.cls", b"1"), ("b.jpg", b"B")],
         [("x.jpg", b"A"), ("x.cls", b"0"), ("x.jpg", b"B"), ("x.cls", b"1")],
         [("v1.0/a.jpg", b"A"), ("v1.0/b.jpg", b"B"), ("v1.0/a.cls", b"0"), ("v1.0/b.cls", b"1")],
         [("x.1.jpg", b"A"), ("x.1.cls", b"0"), ("x.2.jpg", b"B"), ("x.2.cls", b"1")],
-        [("a.png", b"A"), ("a.meta.json", b'{"label": 0}'), ("b.png", b"B"), ("b.json", b'{"class": 1}')],
+        [
+            ("a.png", b"A"),
+            ("a.meta.json", b'{"label": 0}'),
+            ("b.png", b"B"),
+            ("b.json", b'{"class": 1}'),
+        ],
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("shard", ["train-0.tar", "shards/000000.tar"])
 def test_webdataset_samples_are_grouped_by_key(tmp_path, members, shard):
     write(tmp_path / shard, tar(members))
@@ -232,7 +256,9 @@ def test_webdataset_samples_are_grouped_by_key(tmp_path, members, shard):
 
 
 def test_webdataset_with_two_images_in_a_sample(tmp_path):
-    write(tmp_path / "train.tar", tar([("a.left.jpg", b"L"), ("a.right.jpg", b"R"), ("a.cls", b"0")]))
+    write(
+        tmp_path / "train.tar", tar([("a.left.jpg", b"L"), ("a.right.jpg", b"R"), ("a.cls", b"0")])
+    )
     assert after_each_advice(tmp_path) == ["train 0=1"] * 2
     index = found(tmp_path, image_column="right").splits["train"]
     assert read(index.locations(np.arange(1))[0]) == b"R"

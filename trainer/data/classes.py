@@ -10,8 +10,13 @@ from trainer.data.index import Index
 from trainer.data.layouts.labels import class_key
 from trainer.system.errors import UserError
 
+
+def _any_case(name: str) -> str:
+    return name.strip().casefold()
+
+
 # The ways in which two names may be one class, strictest first.
-_KEYS: tuple[Callable[[str], str | None], ...] = (str, class_key, lambda name: name.strip().casefold(), wnid_of)
+_KEYS: tuple[Callable[[str], str | None], ...] = (str, class_key, _any_case, wnid_of)
 
 
 def spelt_as(names: list[str], classes: list[str]) -> list[str]:

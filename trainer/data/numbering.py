@@ -63,7 +63,7 @@ class Namer:
             train and not is_settled and index.numbering is not None and len(train.classes) == 1000
         ):
             names, source = dict(enumerate(train.classes)), "the 1000 sorted training classes"
-        if not names:
+        if all(name == str(number) for number, name in names.items()):
             return index
         for label in index.classes:
             if int(label) not in names:

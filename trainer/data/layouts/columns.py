@@ -1,11 +1,10 @@
 """Which column of a table holds the labels."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainer.data.layouts import words
+from trainer.data.layouts import prefixes, words
 from trainer.data.layouts.labels import class_key, cleaned, is_missing
 from trainer.data.layouts.source import Ambiguous, option, some
 from trainer.data.layouts.table import is_number
@@ -71,11 +70,6 @@ def same_groups(first: Sequence[str], second: Sequence[str]) -> bool:
     return 0 < len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
-def name_prefix(path: str) -> str:
-    """`beagle` for `images/beagle_12.jpg`."""
-    return re.sub(r"[\W_]*\d+$", "", os.path.splitext(os.path.basename(path))[0])
-
-
 @dataclass(frozen=True)
 class Label:
     """One column, or several one-hot columns whose headers are the classes."""
@@ -134,7 +128,7 @@ class Columns:
         candidates = by_folders or candidates
         if all(same_groups(self.values[at], self.values[candidates[0]]) for at in candidates[1:]):
             return Label((min(candidates, key=self._is_numeric),))
-        by_files = self.agreeing([name_prefix(path) for path in paths])
+        by_files = self.agreeing([prefixes.prefix(path) for path in paths])
         if by_files and not any(self.header):
             return Label((by_files[0],), named_by_files=True)
         options = {
@@ -142,6 +136,9 @@ class Columns:
             for at in candidates
         }
         raise Ambiguous(f"{self.where} has several columns that could be the label", options)
+
+    def declares_label(self) -> bool:
+        return any(is_label_name(self.header[at]) for at in self.others) or bool(self._one_hot())
 
     def _is_numeric(self, column: int) -> bool:
         return all(is_number(value) or is_missing(value) for value in self.values[column])

@@ -1,13 +1,14 @@
 """A folder for each class."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import masks, words
 from trainer.data.layouts.labels import merged_spellings, noted
-from trainer.data.layouts.source import Source, some
+from trainer.data.layouts.source import Source, counted, some
 from trainer.data.layouts.tree import Tree, join
 from trainer.system.errors import UserError
 
@@ -120,6 +121,8 @@ def _read(
     real = (tree.root / holder).resolve()
     above = frozenset({real, *real.parents})
     by_initial = level is None and under_initials(tree, list(classes))
+    if level is None:
+        level = 2 if _are_parts(tree, list(classes)) else 1
     places: dict[str, str] = {}
     mask_images: set[str] = set()
     passed_over = [join(holder, name) for name in tree.children(holder).images]
@@ -137,23 +140,33 @@ def _read(
                 mask_images.update(tree.images(place))
             elif by_initial:
                 places[place] = "/".join(below)
-            elif len(below) + 1 < (level or 1):
+            elif len(below) + 1 < level:
                 raise UserError(
                     f"{tree.root / place} holds images above level {level}; lower data.label_column"
                 )
             else:
-                places[place] = [label, *below][(level or 1) - 1]
+                places[place] = [label, *below][level - 1]
     suspects = [path for place in places for path in masks.suspects(tree, place)]
     mask_images |= masks.confirmed(tree, suspects)
     index = merged_spellings(tree.index(layout, _entries(tree, places, mask_images)))
     if mask_images:
-        index = noted(index, f"left out {len(mask_images):,} masks, such as {min(mask_images)}")
+        index = noted(
+            index, f"left out {counted(len(mask_images), 'mask')}, such as {min(mask_images)}"
+        )
     if empty:
         index = noted(index, f"no images in {some(empty)}")
     if passed_over:
-        note = f"passed over {len(passed_over):,} other files, such as {passed_over[0]}"
+        note = f"passed over {counted(len(passed_over), 'other file')}, such as {passed_over[0]}"
         index = noted(index, note)
     return index
+
+
+def _are_parts(tree: Tree, folders: list[str]) -> bool:
+    """A large split may come as part1/CLASS/ and part2/CLASS/."""
+    if not all(re.search(r"(part|batch)[\W_]*\d+$", folder, re.IGNORECASE) for folder in folders):
+        return False
+    inside = [tree.children(folder) for folder in folders]
+    return all(len(children.folders) > 1 and not children.images for children in inside)
 
 
 def _entries(tree: Tree, places: dict[str, str], left_out: set[str]) -> Iterator[Entry]:

@@ -63,22 +63,8 @@ def _given_folder(context: Context, scope: str, folder: str, split: str) -> Sour
     column = context.data.label_column
     beside = folders_above(scope, folder)[0]
     has_classes = len(folders.with_images(tree, folders.unwrapped(tree, folder), 2)) > 1
-    if column or not has_classes:
-        paths = tables.table_files(tree, folder) + tables.nearby(tree, beside)
-        for path in dict.fromkeys(paths):
-            if not is_inside(path, folder) and words.split_of(path) not in (
-                None,
-                words.split_of(folder),
-            ):
-                continue
-            listing = _open(context, scope, path, words.split_of(folder) or split)
-            if (
-                listing
-                and listing.has_labels()
-                and any(is_inside(at, folder) for at in listing.paths)
-            ):
-                source = listing.source(listing.split, lambda image: is_inside(image, folder))
-                return replace(source, paths=(path, folder))
+    if (column or not has_classes) and (listed := _listed_folder(context, scope, folder, split)):
+        return listed
     if has_classes and column and column.isdecimal() and int(column) and not context.leader:
         context.level = int(column)
     found = folder_source(context, beside, folder, split)
@@ -88,3 +74,17 @@ def _given_folder(context: Context, scope: str, folder: str, split: str) -> Sour
     groups = words.by_split(shards)
     own = groups.get(split, []) if len(groups) > 1 else shards
     return found or shard_source(context, folder, own, split)
+
+
+def _listed_folder(context: Context, scope: str, folder: str, split: str) -> Source | None:
+    """The folder's images, by a label file in it or beside it."""
+    tree = context.tree
+    own_split = words.split_of(folder)
+    beside = tables.nearby(tree, folders_above(scope, folder)[0])
+    fitting = [path for path in beside if words.split_of(path) in (None, own_split)]
+    for path in dict.fromkeys(tables.table_files(tree, folder) + fitting):
+        listing = _open(context, scope, path, own_split or split)
+        if listing and listing.has_labels() and any(is_inside(at, folder) for at in listing.paths):
+            source = listing.source(listing.split, lambda image: is_inside(image, folder))
+            return replace(source, paths=(path, folder))
+    return None

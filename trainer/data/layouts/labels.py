@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from trainer.data.index import Index
-from trainer.data.layouts.source import some
+from trainer.data.layouts.source import counted, some
 from trainer.data.layouts.words import folded
 
 # What pandas, R, SQL and spreadsheets write for no value. "None" is often a class.
@@ -49,7 +49,7 @@ def without_missing(index: Index) -> Index:
     index = index.renamed(index.classes, known)
     missing = np.flatnonzero(index.labels < 0)
     first = index.names(missing[:1])[0]
-    note = f"left out {len(missing):,} images whose label is missing, such as {first}"
+    note = f"left out {counted(len(missing), 'image')} whose label is missing, such as {first}"
     return noted(index.select(index.labels >= 0), note)
 
 

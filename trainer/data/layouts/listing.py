@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 from trainer.data.index import Entry, Index
-from trainer.data.layouts import columns, folders, words
+from trainer.data.layouts import columns, folders, prefixes, words
 from trainer.data.layouts.columns import Columns, Label
 from trainer.data.layouts.labels import (
     class_key,
@@ -18,7 +18,7 @@ from trainer.data.layouts.labels import (
 )
 from trainer.data.layouts.locator import Locator
 from trainer.data.layouts.shape import Shape
-from trainer.data.layouts.source import Source
+from trainer.data.layouts.source import Source, counted
 from trainer.data.layouts.tree import Tree
 from trainer.system.errors import UserError
 
@@ -69,6 +69,15 @@ class Listing:
             if not any(header) and header == leader.shape.header and self.columns.others:
                 return leader.label if self.shape.image == leader.shape.image else None
         if self.label_column is None:
+            # Beside a table that marks its labels, one that does not holds other facts.
+            is_declared = leader and leader.columns.declares_label()
+            if (
+                is_declared
+                and len(header) > 2
+                and all(header)
+                and not self.columns.declares_label()
+            ):
+                return None
             return self.columns.label(self.folder_classes, self.paths)
         column = columns.position(self.label_column, header)
         if column is None and self.columns.others:
@@ -85,6 +94,13 @@ class Listing:
             return False
         values = self.columns.values[self.label.columns[0]]
         return len(self.label.columns) > 1 or not all(map(is_missing, values))
+
+    def has_own_values(self) -> bool:
+        """Whether the would-be labels hardly repeat, as sizes, checksums and class names do not."""
+        if not self.label or len(self.label.columns) > 1:
+            return False
+        values = self.columns.values[self.label.columns[0]]
+        return len(set(values)) > 0.8 * len(values)
 
     def agrees_with_folders(self) -> bool:
         """Whether the images are in class folders, and this file has nothing to add to them."""
@@ -241,7 +257,9 @@ class Listing:
         is_own = split is None or all(words.split_of(path) for path in self.image_folders())
         unlisted = sum(len(self.tree.children(folder).images) for folder in found) - listed
         if counts_unlisted and is_own and unlisted > 0:
-            index = noted(index, f"{self.path} does not list {unlisted:,} images beside its own")
+            index = noted(
+                index, f"{self.path} does not list {counted(unlisted, 'image')} beside its own"
+            )
         return replace(index, numbering=self._numbering(index, found, split))
 
     def _numbering(
@@ -251,15 +269,17 @@ class Listing:
         names: dict[str, set[str]] = {label: set() for label in index.classes}
         if self.label and self.label.named_by_files:
             for path, label in zip(index.names(), index.labels.tolist(), strict=True):
-                names[index.classes[label]].add(columns.name_prefix(path))
+                names[index.classes[label]].add(prefixes.prefix(path))
         else:
             bases = self._locators.get(split, self._locators[self.split]).bases
-            parts = [folder.split("/")[-2:] for folder in found]
-            by_initial = (
-                None if all(len(path[0]) != 1 for path in parts) else folders.classes_of(found)
-            )
+            classes = folders.classes_of(found) or {}
             for folder, labels in found.items():
-                name = (by_initial or {}).get(folder, folders.class_name(folder))
+                # Under initial letters, a class may take up several levels.
+                name = (
+                    classes[folder]
+                    if "/" in classes.get(folder, "")
+                    else folders.class_name(folder)
+                )
                 for label in labels & names.keys():
                     names[label].add("" if folder in bases else name)
         own = {label: min(group) for label, group in names.items() if len(group) == 1}

@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from trainer.config.data import DataConfig
-from trainer.data.layouts import folders, ilsvrc, masks, parquet, tables, webdataset, words
+from trainer.data.layouts import (
+    folders,
+    ilsvrc,
+    masks,
+    parquet,
+    prefixes,
+    tables,
+    webdataset,
+    words,
+)
 from trainer.data.layouts.listing import Listing
 from trainer.data.layouts.source import Ambiguous, Source, is_inside, option, some
 from trainer.data.layouts.tree import Tree
@@ -32,6 +41,8 @@ class Context:
     level: int | None = None
     # Path -> why it is left unused.
     reasons: dict[str, str] = field(default_factory=dict)
+    # The files that call themselves label files, but name no image.
+    unmatched: set[str] = field(default_factory=set)
 
     def is_free(self, path: str) -> bool:
         return not any(is_inside(path, taken) for taken in self.taken)
@@ -67,6 +78,10 @@ def shard_source(context: Context, scope: str, paths: list[str], split: str) -> 
 def folder_source(context: Context, scope: str, folder: str, split: str) -> Source | None:
     """A split's folder that is labelled without a label file of the user's."""
     tree = context.tree
+    if context.data.label_column == prefixes.SETTING and not folders.with_images(
+        tree, folders.unwrapped(tree, folder), 1
+    ):
+        return prefixes.source(tree, folder)
     if flat := ilsvrc.flat_source(tree, scope, folder, split):
         return flat
     holder = folders.holder_of_classes(tree, folder, context.train_classes)
@@ -118,8 +133,11 @@ class NamedSplits:
                 continue
             if listing:
                 listings.append(listing)
-                self.context.reasons[path] = "another source labels its images"
-            elif tables.claims_labels(path, []) or path.lower().endswith((".csv", ".tsv")):
+                self.context.reasons[path] = "the splits are labelled without it"
+            elif tables.claims_labels(path, []):
+                self.context.unmatched.add(path)
+                self.context.reasons[path] = "it names no image here"
+            elif path.lower().endswith((".csv", ".tsv")):
                 self.context.reasons[path] = "it names no image here"
         return listings
 
@@ -189,11 +207,11 @@ class NamedSplits:
     ) -> Listing | None:
         by_path = {listing.path: listing for listing in listings}
         while by_path:
-            best = [path for path in self._closest(list(by_path)) if accepts(by_path[path])]
+            closest = [by_path.pop(path) for path in self._closest(list(by_path))]
+            declaring = [listing for listing in closest if listing.columns.declares_label()]
+            best = {item.path: item for item in declaring or closest if accepts(item)}
             if best:
-                return by_path[self._best(split, best)]
-            for path in self._closest(list(by_path)):
-                del by_path[path]
+                return best[self._best(split, list(best))]
         return None
 
     def _closest(self, paths: list[str]) -> list[str]:

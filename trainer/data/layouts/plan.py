@@ -6,13 +6,13 @@ from pathlib import Path
 
 from trainer.config.data import DataConfig
 from trainer.data.index import Index
-from trainer.data.layouts import folders, parquet, tables, webdataset, words
+from trainer.data.layouts import folders, parquet, prefixes, refusals, tables, webdataset, words
 from trainer.data.layouts.given import folders_above, given_sources
 from trainer.data.layouts.named import SHARD_SUFFIXES, Context, NamedSplits
 from trainer.data.layouts.search import Reading, kept_apart, search
 from trainer.data.layouts.source import Source
-from trainer.data.layouts.survey import doubts, unused
 from trainer.data.layouts.tree import Stamp, Tree, enclosing_zip, open_tree
+from trainer.data.layouts.unused import doubts, unused
 from trainer.system.errors import UserError
 
 
@@ -169,7 +169,8 @@ class _Planner:
         ]
         if len(found) != 1 or words.split_of(found[0]) or doubts(self.context, self.start):
             return None
-        if found[0].lower().endswith(".zip"):
+        is_flat_set = words.is_container(found[0]) and prefixes.classes(tree, found[0])
+        if is_flat_set or found[0].lower().endswith(".zip"):
             return None
         classes = {found[0]: folders.class_name(found[0])}
         source = folders.source(tree, self.start, classes, folders.UNSPLIT)
@@ -178,19 +179,15 @@ class _Planner:
     def finish(self) -> Plan:
         context = self.context
         if not self.sources:
-            what = "labels for the images" if context.tree.has_images(self.start) else "images"
-            raise UserError(
-                f"found no {what} in {self.root}{doubts(context, self.start)}; expected a folder "
-                "for each class, a label file, or another layout of docs/data.md"
-            )
-        shards = (parquet.LAYOUT, webdataset.LAYOUT)
-        has_columns = any(item.is_table or item.layout in shards for item in self.sources.values())
+            raise refusals.nothing_found(context, self.start)
+        layouts = (parquet.LAYOUT, webdataset.LAYOUT, prefixes.LAYOUT)
+        has_columns = any(item.is_table or item.layout in layouts for item in self.sources.values())
         for key in ("image_column", "label_column"):
             is_level = key == "label_column" and context.level
             if getattr(self.data, key) is not None and not has_columns and not is_level:
                 raise UserError(f"data.{key} is set, but the data has no label file; remove it")
         sources = {split: self.sources[split] for split in words.SPLITS if split in self.sources}
-        left = unused(context, self.start, self.used) if self.root else []
+        left = unused(context, self.start, set(self.used)) if self.root else []
         is_unsplit = self.unsplit and len(sources) == 1
         return Plan(sources, is_unsplit, left, list(dict.fromkeys(self.folders)), self.places)
 

@@ -13,7 +13,7 @@ that selects each.
 
 from dataclasses import dataclass
 
-from trainer.data.layouts import folders, tables, whole_table, words
+from trainer.data.layouts import folders, refusals, tables, whole_table, words
 from trainer.data.layouts.named import Context, NamedSplits, shard_files, shard_source
 from trainer.data.layouts.source import Ambiguous, Source, filtered, is_inside, some
 from trainer.data.layouts.survey import Survey, open_zips, wraps_classes
@@ -38,7 +38,9 @@ def search(context: Context, folder: str, depth: int = 0) -> Reading | None:
         return Reading(cub, folder)
     named = NamedSplits(context, folder)
     sources = named.sources()
-    _check_for_rivals(context, named, sources)
+    if sources and "train" not in sources:
+        sources = _wrapped_training(named, sources) | sources
+    refusals.check_lone_split(named, sources)
     whole = whole_table.find(named, sources)
     if whole:
         listed = whole_table.splits(named, whole)
@@ -51,7 +53,7 @@ def search(context: Context, folder: str, depth: int = 0) -> Reading | None:
     if "train" not in sources:
         rest = whole.sources().get(None) if whole else _remaining_classes(context, named, sources)
         sources = sources | {"train": rest} if rest else sources
-    _check_validation_labels(context, named, sources)
+    refusals.check_validation_labels(named, sources)
     return Reading(kept_apart(sources), folder)
 
 
@@ -77,34 +79,17 @@ def kept_apart(sources: dict[str, Source]) -> dict[str, Source]:
     return sources | {"train": filtered(train, listed, keep=False)}
 
 
-def _check_for_rivals(context: Context, named: NamedSplits, sources: dict[str, Source]) -> None:
-    """A lone train/ with subfolders may be a class, when other folders lie beside it."""
-    tree = context.tree
-    if not sources or any(source.layout != folders.CLASS_FOLDERS for source in sources.values()):
-        return
-    holders = {split: source.paths[0] for split, source in sources.items()}
-    classes = [set(map(words.folded, tree.children(path).folders)) for path in holders.values()]
-    if context.given or any(classes[0] & others for others in classes[1:]):
-        return
-    survey = Survey(context, named.base)
-    others = [path for path in survey.kept if not words.split_of(path)]
-    if classes[0] & {words.folded(folders.class_name(path)) for path in others}:
-        return
-    nested = [path for path in others if not tree.children(path).images]
-    rivals = others if len(others) > 1 and len(named.folders) == 1 else nested
-    size = sum(tree.count(path, 10_000) for path in rivals)
-    split, holder = next(iter(holders.items()))
-    if rivals and tree.count(holder, 10 * size + 1) <= 10 * size:
-        inside = some(tree.children(holder).folders)
-        options = context.as_classes(named.base)
-        options[context.option(split, holder)] = f"the classes {inside}"
-        for path in nested if split != "train" else ():
-            if wraps_classes(tree, path):
-                options |= context.as_classes(path)
-        raise Ambiguous(
-            f"{tree.root / holder} may be a split, or a class like {some(rivals)} beside it",
-            options,
-        )
+def _wrapped_training(named: NamedSplits, sources: dict[str, Source]) -> dict[str, Source]:
+    """As in data/train/ and data/val/ beside test/."""
+    context = named.context
+    used = [path for source in sources.values() for path in source.paths]
+    wrappers = [
+        path
+        for path in context.tree.subfolders(named.scope)
+        if not any(is_inside(place, path) for place in used)
+        if "train" in words.by_split(context.tree.subfolders(path))
+    ]
+    return NamedSplits(context, wrappers[0]).sources() if len(wrappers) == 1 else {}
 
 
 def _remaining_classes(
@@ -130,19 +115,6 @@ def _remaining_classes(
     return folders.source(tree, common, {path: folders.class_name(path) for path in kept})
 
 
-def _check_validation_labels(
-    context: Context, named: NamedSplits, sources: dict[str, Source]
-) -> None:
-    unlabelled = [path for path in named.folders.get("val", []) if context.tree.has_images(path)]
-    if "train" in sources and "val" not in {*sources, *context.given} and unlabelled:
-        train = context.option("train", sources["train"].paths[0])
-        raise Ambiguous(
-            f"{context.tree.root / unlabelled[0]} has no class folders, and no label file lists "
-            "its images; add either, or leave it unused",
-            {train: "a share of the training images is held out"},
-        )
-
-
 def _unnamed(context: Context, named: NamedSplits, depth: int) -> Reading | None:
     """No split and no label file is named here."""
     tree = context.tree
@@ -151,15 +123,7 @@ def _unnamed(context: Context, named: NamedSplits, depth: int) -> Reading | None
     kept = survey.kept
     if not kept and (shards := shard_source(context, folder, shard_files(tree, folder), "train")):
         return Reading({"train": shards}, folder, unsplit=True)
-    splits = words.by_split(kept)
-    others = [path for path in kept if not words.split_of(path)]
-    if len(splits) > 1 and len(others) < 2:
-        raise Ambiguous(
-            f"{tree.root / folder} has the splits {some(kept)}, but no class folders in them and "
-            f"no label file that lists their images{survey.doubts()}; add either, unless they are "
-            "classes",
-            context.as_classes(folder),
-        )
+    refusals.check_unlabelled_splits(survey)
     containers = [path for path in kept if words.is_container(path)]
     if len(kept) < 2 or len(containers) == 1:
         inner = _descend(context, survey, containers or kept, depth)
@@ -168,7 +132,8 @@ def _unnamed(context: Context, named: NamedSplits, depth: int) -> Reading | None
     if by_class := _splits_inside_classes(context, folder, kept):
         return by_class
     if not folders.under_initials(tree, kept):
-        _check_for_wrapping(context, survey, containers)
+        refusals.check_wrapping(survey)
+    refusals.check_unexplained(survey)
     classes = {path: folders.class_name(path) for path in survey.classes}
     source = folders.source(tree, folder, classes, folders.UNSPLIT)
     return Reading({"train": source}, folder, unsplit=True)
@@ -215,34 +180,3 @@ def _splits_inside_classes(context: Context, folder: str, kept: list[str]) -> Re
         split: folders.source(tree, folder, found, layout) for split, found in classes.items()
     }
     return Reading(sources, folder)
-
-
-def _check_for_wrapping(context: Context, survey: Survey, containers: list[str]) -> None:
-    tree = context.tree
-    folder = survey.folder
-    wrappers = [path for path in survey.kept if wraps_classes(tree, path)]
-    if wrappers and not containers:
-        has_splits = any(words.are_splits(folders.with_images(tree, path)) for path in wrappers)
-        wrapped = sum(map(survey.size, wrappers))
-        if not has_splits and 3 * wrapped <= 2 * sum(map(survey.size, survey.kept)):
-            return
-    if not wrappers and not containers:
-        return
-    options = context.as_classes(folder)
-    if not wrappers:
-        raise Ambiguous(
-            f"no label file lists the images in {tree.root / containers[0]}{survey.doubts()}; "
-            "add one, unless that folder is a class",
-            options,
-        )
-    inner = {path: folders.with_images(tree, path) for path in wrappers}
-    below = sorted({folders.class_name(path) for paths in inner.values() for path in paths})
-    are_bare = not any(tree.children(path).images for path in survey.kept)
-    all_wrap = wrappers == survey.classes and all(len(paths) > 1 for paths in inner.values())
-    if all_wrap and are_bare and not any(map(words.split_of, below)):
-        settings = f"{context.option('train', folder)} data.label_column=2"
-        options[settings] = f"the classes {some(below)}"
-    options |= {context.option("root", path): f"only {path}/" for path in wrappers}
-    raise Ambiguous(
-        f"the folders in {tree.root / folder} may be classes, or may wrap other classes", options
-    )

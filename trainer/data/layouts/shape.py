@@ -10,11 +10,10 @@ from trainer.data.layouts import columns, words
 from trainer.data.layouts.locator import Locator
 from trainer.data.layouts.source import Ambiguous
 from trainer.data.layouts.table import FIRST_LINES, Dialect, Row, Table
-from trainer.data.layouts.tree import EXTENSION, IMAGE_NAME
+from trainer.data.layouts.tree import IMAGE_NAME, MENTIONS_IMAGE
 from trainer.system.errors import UserError
 
 PROBED_ROWS = 24
-_MENTIONS_IMAGE = re.compile(EXTENSION + r"\b", re.IGNORECASE)
 
 Finder = Callable[[str], str | None]
 
@@ -110,7 +109,7 @@ def _first_data_row(rows: list[Row], image: int, find: Finder) -> int:
             cell and any(cell == _cell(row, column) for row in below if row != cells)
             for column, cell in enumerate(cells)
         )
-        is_like_data = _MENTIONS_IMAGE.search(name) or (repeats and re.search(r"\d", name))
+        is_like_data = MENTIONS_IMAGE.search(name) or (repeats and re.search(r"\d", name))
         if is_like_data and not cells[0].startswith("#"):
             return at
     return min(FIRST_LINES, len(rows) - 1)

@@ -41,14 +41,19 @@ def is_inside(path: str, folder: str) -> bool:
 class Ambiguous(UserError):
     """The data can be read in several ways. `options` maps each way's settings to its meaning."""
 
-    def __init__(self, problem: str, options: dict[str, str] | None = None) -> None:
-        shown = list((options or {}).items())[:MOST_OPTIONS]
-        advice = " or ".join(f"{settings} ({meaning})" for settings, meaning in shown)
-        super().__init__(f"{problem}; pass {advice}" if advice else problem)
+    def __init__(self, problem: str, options: dict[str, str], repair: str = "") -> None:
+        shown = list(options.items())[:MOST_OPTIONS]
+        choices = " or ".join(f"{settings} ({meaning})" for settings, meaning in shown)
+        advice = filter(None, [repair, choices and f"pass {choices}"])
+        super().__init__(f"{problem}; {', or '.join(advice)}")
 
 
 def option(key: str, value: object) -> str:
     return f"data.{key}={shlex.quote(str(value))}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def some(names: Sequence[str], shown: int = 3) -> str:

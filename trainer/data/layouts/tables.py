@@ -93,7 +93,19 @@ def open_listing(
     if shape is None:
         return None
     listing = Listing(tree, path, shape, locator, data.label_column)
-    return listing if listing.paths else None
+    return listing if listing.paths and not _names_classes(listing) else None
+
+
+def _names_classes(listing: Listing) -> bool:
+    """`0 cat` and `1 dog` name two classes, though there be a 0.jpg and a 1.jpg."""
+    numbers = [cells[listing.shape.image] for cells in listing.shape.sample]
+    if listing.split or not all(map(str.isdecimal, numbers)):
+        return False
+    if listing.tree.count(listing.scope, 2 * len(numbers)) < 2 * len(numbers):
+        return False
+    others = [listing.columns.values[at] for at in listing.columns.others]
+    is_whole = listing.shape.table.sample is listing.shape.table.lines
+    return is_whole and all(len(set(values)) == len(values) for values in others)
 
 
 def cub_sources(tree: Tree, scope: str) -> dict[str, Source]:

@@ -21,6 +21,7 @@ from trainer.system.errors import UserError
 
 EXTENSION = r"\.(?:jpe?g|jpe|jfif|mpo|png|webp|avifs?|gif|bmp|tiff?|p[pgbn]m|jp2|hei[cf]|hif)"
 IMAGE_NAME = re.compile(EXTENSION + "$", re.IGNORECASE)
+MENTIONS_IMAGE = re.compile(EXTENSION + r"\b", re.IGNORECASE)
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"}
 # A folder that begins with this many other files, as one of annotations does, has no images.
 SEARCHED_FILES = 20_000

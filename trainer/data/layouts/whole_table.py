@@ -38,6 +38,8 @@ def _is_needed(context: Context, listing: Listing, in_folders: dict[str, Source]
     adds_splits = listing.columns.split is not None and not is_labelled
     if is_labelled and not _claims_labels(context, listing):
         reason = "the class folders label its images"
+    elif not _claims_labels(context, listing) and not adds_splits and listing.has_own_values():
+        reason = "it has no column of labels"
     elif listing.agrees_with_folders() and not adds_splits:
         reason = "it adds nothing to the class folders"
     elif listing.folder_classes and not adds_splits and not context.data.label_column:

@@ -27,7 +27,7 @@ _MASKS = _any_of("mask masks trimap trimaps segmentation segmentations annotatio
 _PROJECT = _any_of(
     "doc docs documentation src source code scripts notebooks assets static media figs figures "
     "example examples sample samples demo results output outputs plots logs readme screenshots "
-    "tests extra backup meta"
+    "tests extra backup meta annotations"
 )
 _BATCH = re.compile(
     r"(.*[\W_])?(part|batch|session|day|week|run|shoot|take|trip|cam|camera|patient|subject|video"

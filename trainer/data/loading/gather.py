@@ -18,8 +18,7 @@ from trainer.data.index import Index
 from trainer.data.loading.loader import BatchRequest, Loader, Started, decode_into
 from trainer.data.loading.slots import Region, mapped
 from trainer.data.pack.records import Kind, survey
-from trainer.data.storage import Location, read
-from trainer.data.storage import mapped_pack as mapped_pack
+from trainer.data.storage import Location, mapped_pack, read
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
 
 # More workers than this would only pin more memory.
