@@ -1,6 +1,7 @@
 """Starting, interrupting and comparing runs."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -25,6 +26,11 @@ TINY = [
 ]
 
 
+# A network of a few hundred weights, for the tests of what goes on around a network.
+SMALL = [*TINY, f"plugins={Path(__file__).with_name('plugins.py')}", "model=small"]
+TIMED = {"images_per_second": 0, "data_wait": 0, "seconds": 0}
+
+
 def settings(*words, command="train"):
     return compose(command, list(map(str, words)))[0]
 
@@ -43,10 +49,7 @@ def assert_same_run(first, second):
         assert a["step"] == b["step"]
         for key in keys:
             torch.testing.assert_close(a[key], b[key], rtol=0, atol=0)
-    untimed = {"images_per_second": 0, "data_wait": 0}
-    assert [line | untimed for line in metrics(first)] == [
-        line | untimed for line in metrics(second)
-    ]
+    assert [line | TIMED for line in metrics(first)] == [line | TIMED for line in metrics(second)]
 
 
 @contextmanager
@@ -59,9 +62,9 @@ def stopped_at_pause(number):
             self.signals.append(15)
         pause(self)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted) as stop:
         patch.setattr(loop.Loop, "pause", counting)
-        yield
+        yield stop
 
 
 @contextmanager
@@ -73,7 +76,7 @@ def started(*words, launcher=("-m", "trainer"), env=None):
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
-        env=env,
+        env=(env or os.environ) | {"SMALL_STEP_SECONDS": "0.2"},
     )
     try:
         yield process

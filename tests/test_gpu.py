@@ -1,21 +1,37 @@
 """`make test-gpu`."""
 
 import copy
+import os
+import socket
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import torch
 
-from tests.runs import assert_same_run, settings, stopped_at_pause
+from tests.learners import blueprint_for
+from tests.runs import SMALL, assert_same_run, load, metrics, settings, started, stopped_at_pause
 from trainer.models.build import build_model
 from trainer.models.network import layer_by_layer
-from trainer.system.hardware import choose_runtime, place, tune_process
+from trainer.models.output import as_output
+from trainer.system.hardware import choose_runtime, place, tuned
+from trainer.training.execution import Execution
+from trainer.training.startup_check import checked_execution
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 DEMO = "data=demo", "data.crop=64", "batch_size=32", "device=cuda", "devices=1"
+KERNELS, GRAPH = "fused kernels in one CUDA graph", "PyTorch's layers in one CUDA graph"
+PLUGIN = next(word for word in SMALL if word.startswith("plugins="))
+
+
+@pytest.fixture
+def ampere():
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("the kernels need compute capability 8.0")
 
 
 def results(model, x):
-    logits, aux = model(x)
+    logits, aux = as_output(model(x))
     sum(each.sin().sum() for each in (logits, *aux)).backward()
     gradients = {name: each.grad for name, each in model.named_parameters() if each.ndim > 1}
     return {
@@ -41,7 +57,6 @@ def test_outputs_and_gradients_match_float64_on_the_cpu(words, compiled):
         choose_runtime("cuda", "fp32"),
         settings(*words.split(), "model.dropout=0").model,
     )
-    tune_process(runtime)
     torch.manual_seed(0)
     model, x = (
         build_model(config, 10, with_aux=True),
@@ -51,11 +66,20 @@ def test_outputs_and_gradients_match_float64_on_the_cpu(words, compiled):
     place(model, runtime.device)
     if compiled:
         model.compile(fullgraph=True)
-    for name, got in results(model, x.to(runtime.device)).items():
+    with tuned(runtime):
+        on_the_card = results(model, x.to(runtime.device))
+    for name, got in on_the_card.items():
         # In fp32 a few activations fall on the other side of a ReLU, and that moves gradients.
-        assert (got - expected[name]).norm() < (1e-3 if name == "logits" else 0.1) * expected[
-            name
-        ].norm(), name
+        tolerance = 1e-3 if name == "logits" else 0.1
+        assert (got - expected[name]).norm() < tolerance * expected[name].norm(), name
+
+
+@pytest.mark.parametrize("recipe", ["standard", "paper", "fast"])
+@pytest.mark.parametrize("model", ["alexnet", "googlenet", "inceptionv2", "inceptionv3"])
+def test_the_kernels_in_a_graph_pass_the_start_up_check(ampere, model, recipe):
+    blueprint = blueprint_for(settings(f"model={model}", f"recipe={recipe}", "data.crop=129"))
+    runtime = choose_runtime("cuda", "bf16")
+    assert checked_execution(blueprint, runtime, 32, Execution(kernels=True, graph=True)) is None
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
@@ -66,18 +90,75 @@ def test_the_demo_trains_and_scores_the_same_on_a_cpu(trainer, precision):
     assert on_cpu["top1"] == pytest.approx(result["top1"], abs=0.5)
 
 
-def test_a_deterministic_run_resumes_exactly(trainer):
-    command = *DEMO, "epochs=2", "deterministic=true"
+@pytest.mark.parametrize(
+    ("words", "execution"),
+    [
+        ("", KERNELS),
+        ("model=alexnet accumulate=2 clip_norm=1 average=0.99", KERNELS),
+        ("recipe=fast data.crop=96 augment.mixup=0.2 augment.policy=trivial", KERNELS),
+        ("fused=false optimizer=adamw", GRAPH),
+        ("model=torchvision model.arch=alexnet optimizer=rmsprop", GRAPH),
+        (f"model=small {PLUGIN} compile=true", "PyTorch's layers, compiled in one CUDA graph"),
+        ("cuda_graph=false", "PyTorch's layers"),
+    ],
+)
+def test_a_deterministic_run_resumes_exactly(ampere, trainer, capsys, words, execution):
+    command = *DEMO, "epochs=2", "deterministic=true", *words.split()
     trainer(*command, "output=unbroken")
     with stopped_at_pause(17):
         trainer(*command, "output=run")
     trainer(*command, "output=run")
     assert_same_run("run", "unbroken")
+    errors = capsys.readouterr().err
+    assert errors.count(f", with {execution}\n") == 3
+    assert "not using" not in errors
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_frozen_backbone_trains_in_a_graph_from_a_pack_with_a_teacher(ampere, trainer, capsys):
+    trainer(*DEMO, "epochs=4", "output=first")
+    trainer("pack", "data=demo", "output=pack")
+    words = "data.root=pack", "init=first", "teacher=first", "freeze=true", "epochs=2"
+    assert trainer(*DEMO[1:], *words, "output=second")["top1"] >= 80
+    errors = capsys.readouterr().err
+    assert f", with {GRAPH}\n" in errors
+    assert "on the GPU" in errors
+    assert "warning: not" not in errors
+    before, after = load("first", "best.pt")["model"], load("second")["model"]
+    assert {name for name in after if not after[name].equal(before[name])} == {
+        "fc.weight",
+        "fc.bias",
+    }
+
+
+def run_on_two_ranks(*words):
+    """With one card, NCCL is told that the ranks are on two hosts, and they talk over loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    loopback = socket.if_indextoname(1)
+    job = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    job |= {"NCCL_SOCKET_IFNAME": loopback, "GLOO_SOCKET_IFNAME": loopback, "NCCL_IB_DISABLE": "1"}
+    with ExitStack() as stack:
+        ranks = []
+        for rank in "01":
+            env = job | {"RANK": rank, "LOCAL_RANK": rank}
+            if torch.cuda.device_count() == 1:
+                env["NCCL_HOSTID"] = f"host{rank}"
+            ranks.append(stack.enter_context(started(*DEMO, *words, env=env)))
+        errors = [rank.communicate(timeout=600)[1] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0, 0], "\n".join(errors)
+    return errors[0]
+
+
 @pytest.mark.parametrize(
-    "words", ["sync_batchnorm=true gradient_exchange=bf16", "model=alexnet parallel=split"]
+    ("words", "execution"),
+    [
+        ("accumulate=2 recipe=fast data.crop=96", KERNELS),
+        ("sync_batchnorm=true gradient_exchange=bf16", GRAPH),
+        ("model=alexnet parallel=split", "PyTorch's layers"),
+    ],
 )
-def test_two_gpus_learn(trainer, words):
-    assert trainer(*DEMO, "epochs=6", "devices=2", *words.split())["top1"] >= 50
+def test_two_nccl_ranks_learn_and_shut_down(ampere, words, execution):
+    errors = run_on_two_ranks("epochs=4", "output=run", *words.split())
+    assert f", with {execution}\n" in errors
+    assert "not using" not in errors
+    assert max(line["val_top1"] for line in metrics(Path("run"))) >= 50

@@ -4,7 +4,7 @@
 loss:
   aux_weight: 0.3
   label_smoothing: 0.0
-batch_size: ${recipe.batch_size}
+batch_size: null
 accumulate: 1
 clip_norm: null
 average: null
@@ -21,5 +21,7 @@ devices: null
 parallel: ddp
 sync_batchnorm: false
 gradient_exchange: fp32
-compile: null
+fused: auto
+cuda_graph: auto
+compile: auto
 deterministic: false

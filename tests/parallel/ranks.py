@@ -3,22 +3,19 @@
 import torch
 import torch.distributed as dist
 
+from tests.learners import inputs_for, learner_for
 from trainer.models.output import as_output
 from trainer.parallel.towers import reassembled
-from trainer.system.hardware import Runtime
-from trainer.training import learner as learner_module
+from trainer.training.execution import PLAIN
 from trainer.training.learner import Learner
-from trainer.training.loop import train_rank
-
-FP32 = Runtime(torch.device("cpu"), "fp32")
+from trainer.training.rank import train_rank
 
 
-def batch(step, mesh, crop=64, dtype=torch.float64):
-    random = torch.Generator().manual_seed(step)
-    images = 30 * torch.randn(4, 3, crop, crop, generator=random, dtype=dtype)
-    return images.chunk(mesh.data_size)[mesh.data_rank], torch.arange(4).chunk(mesh.data_size)[
-        mesh.data_rank
-    ]
+def batch(learner, step=0, crop=64):
+    """This rank's share of four images."""
+    mesh = learner.mesh
+    whole = inputs_for(learner, step, crop, images=4)
+    return type(whole)(*(part.chunk(mesh.data_size)[mesh.data_rank] for part in whole))
 
 
 def sample(tensors):
@@ -30,12 +27,10 @@ def sample(tensors):
 
 
 def three_steps_in_float64(mesh, config):
-    place = learner_module.place
-    learner_module.place = lambda model, device: place(model.double(), device)
-    learner = Learner(config, 5, FP32, mesh, {})
-    learner_module.place = place
+    learner = learner_for(config, mesh=mesh, dtype=torch.float64)
     with torch.no_grad():
-        logits = torch.cat(mesh.gather(as_output(learner.model(batch(0, mesh)[0])).logits))
+        images = learner.augmenter(*batch(learner))[0].normalized()
+        logits = torch.cat(mesh.gather(as_output(learner.model(images)).logits))
     gradients = []
 
     def note_gradients(*_):
@@ -47,15 +42,10 @@ def three_steps_in_float64(mesh, config):
     for step in range(3):
         if step == 1:
             hook.remove()
-        losses.append(sum(mesh.gather(learner.step(*batch(step, mesh), step, 1e-4))))
-    state = learner.state_dict()
-    return (
-        logits,
-        gradients,
-        losses,
-        sample(state["model"]),
-        sample(state["optimizer"]["momentum_buffer"]),
-    )
+        losses.append(sum(mesh.gather(learner.step(batch(learner, step), step, 1))))
+    state = learner.snapshot()
+    buffers = {kind: sample(values) for kind, values in state.optimizer.items()}
+    return logits, gradients, losses, sample(state.model), buffers
 
 
 def with_and_without_clipping(mesh, configs):
@@ -64,59 +54,75 @@ def with_and_without_clipping(mesh, configs):
 
 def traffic(mesh, config):
     """Values that this tower sends for each image, and how many weights and momenta it holds."""
-    learner, sent, all_gather = Learner(config, 1000, FP32, mesh, {}), [], dist.all_gather
+    learner, sent, all_gather = learner_for(config, 1000, mesh), [], dist.all_gather
     dist.all_gather = lambda out, mine, group: (
         sent.append(mine.numel() // 4) or all_gather(out, mine, group)
     )
-    learner.step(*batch(0, mesh, 224, torch.float32), 0, 0)
+    learner.step(batch(learner, crop=224), 0, 0)
     dist.all_gather = all_gather
-    held = learner.model.parameters(), learner.updater.buffers["momentum_buffer"].values()
+    held = learner.model.parameters(), learner.updater.state_dict()["momentum_buffer"].values()
     return sent, [sum(each.numel() for each in tensors) for tensors in held]
 
 
 def one_step_of_each(mesh, configs):
-    return [
-        Learner(each, 5, FP32, mesh, {}).step(*batch(0, mesh, dtype=torch.float32), 0, 0.01)
-        for each in configs
-    ]
+    learners = (learner_for(config, mesh=mesh) for config in configs)
+    return [learner.step(batch(learner), 0, 1) for learner in learners]
 
 
 def overflow_on_one_tower(mesh, config):
-    learner = Learner(config, 5, FP32, mesh, {})
+    learner = learner_for(config, mesh=mesh)
     learner.scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
     weight = learner.model.conv1.conv.weight
     before = weight.detach().clone()
     if mesh.tower:
         weight.register_hook(lambda grad: grad * torch.inf)
-    learner.step(*batch(0, mesh, dtype=torch.float32), 0, 0.01)
+    learner.step(batch(learner), 0, 1)
     return torch.equal(weight, before), learner.scaler.get_scale()
 
 
-def all_reduces_in_a_step(mesh, config):
-    learner, calls = Learner(config, 5, FP32, mesh, {}), []
+def exchanges_in_a_step(mesh, config):
+    """How often each gradient is reduced, and how many broadcasts there are."""
+    learner, sizes = learner_for(config, mesh=mesh), []
+    inputs = inputs_for(learner, 0, 32, images=4)
 
     def hook(_, bucket):
-        calls.append(bucket.buffer().numel())
-        return (
-            dist.all_reduce(bucket.buffer(), async_op=True)
-            .get_future()
-            .then(lambda done: done.value()[0])
-        )
+        sizes.append(bucket.buffer().numel())
+        reducing = dist.all_reduce(bucket.buffer(), async_op=True)
+        return reducing.get_future().then(lambda done: done.value()[0])
 
-    learner.wrapped.register_comm_hook(None, hook)
-    learner.step(torch.randn(4, 3, 32, 32), torch.arange(4), 0, 0.01)
-    return sum(calls) / sum(each.numel() for each in learner.model.parameters())
+    step = learner.build_step(PLAIN, inputs)
+    step.no_sync.__self__.register_comm_hook(None, hook)
+    with torch.profiler.profile() as trace:
+        step(inputs)
+    broadcasts = sum("broadcast" in event.name for event in trace.events())
+    return sum(sizes) / sum(each.numel() for each in learner.model.parameters()), broadcasts
+
+
+def weights_after_three_steps(mesh, config):
+    learner = learner_for(config, mesh=mesh)
+    for step in range(3):
+        learner.step(batch(learner, step, 32), step, 1)
+    return mesh.gather([each.detach() for each in learner.model.parameters()])
+
+
+def everything_under_the_split(mesh, ablations, plain):
+    """One pair of ranks for three checks, since starting them takes longer than the checks."""
+    return (
+        one_step_of_each(mesh, ablations),
+        traffic(mesh, plain),
+        overflow_on_one_tower(mesh, plain),
+    )
 
 
 def faulty(mesh, job, fault):
     step = Learner.step
 
-    def failing(self, images, labels, number, lr):
+    def failing(self, inputs, number, factor):
         if mesh.rank == 1 and number == 2:
             if fault == "raise":
                 raise ZeroDivisionError("only on rank 1")
-            images = images * torch.nan
-        return step(self, images, labels, number, lr)
+            inputs = inputs._replace(pixels=inputs.pixels * torch.nan)
+        return step(self, inputs, number, factor)
 
     Learner.step = failing
     return train_rank(mesh, job)

@@ -5,17 +5,18 @@ import pytest
 import torch
 
 from tests.parallel import ranks
-from tests.runs import TINY, load, metrics, settings
+from tests.runs import SMALL, TINY, load, metrics, settings
 from trainer import cli
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 
-ALEXNET = "model=alexnet", "model.dropout=0", "batch_size=4"
+ALEXNET = "model=alexnet", "model.dropout=0", "batch_size=4", "optimizer.lr=1e-4"
 
 
 @pytest.fixture(scope="module")
 def one_process():
-    configs = [settings(*ALEXNET, f"clip_norm={limit}") for limit in ("null", 1)]
+    clipped_muon = "clip_norm=1", "optimizer=muon", "optimizer.muon_lr=1e-4"
+    configs = [settings(*ALEXNET), settings(*ALEXNET, *clipped_muon)]
     plain, clipped = results = ranks.with_and_without_clipping(Mesh(), configs)
     assert plain[1][0]["fc8.weight"].norm() > 2 * clipped[1][0]["fc8.weight"].norm()
     return configs, results
@@ -28,30 +29,33 @@ def test_every_placement_matches_one_process_in_float64(one_process, devices, to
     torch.testing.assert_close(got, expected, rtol=1e-9, atol=1e-9)
 
 
-def test_towers_talk_only_where_the_papers_do_and_hold_half_the_weights():
-    sent, held = Launcher("cpu", 2, 2).run(ranks.traffic, settings(*ALEXNET))
-    before = [128 * 13 * 13, 128 * 6 * 6, 2048]  # conv3, fc6, fc7
-    assert sent == [*before, 1000, *before[::-1]]
-    assert held == [(60_965_224 - 1000) // 2 + 1000] * 2
-
-
-def test_ablations_train_under_the_split():
+def test_the_split_trains_its_ablations_talks_only_where_the_paper_does_and_skips_together():
     changes = (
         ["model.activation=tanh", "model.norm=batch", "model.pool=average", "average=0.9"],
         ["model.activation=sigmoid", "model.norm=none", "model.pool_overlap=false"],
     )
     configs = [settings(*ALEXNET, *each) for each in changes]
-    got = Launcher("cpu", 2, 2).run(ranks.one_step_of_each, configs)
-    torch.testing.assert_close(got, ranks.one_step_of_each(Mesh(), configs), rtol=1e-4, atol=1e-4)
+    losses, (sent, held), overflow = Launcher("cpu", 2, 2).run(
+        ranks.everything_under_the_split, configs, settings(*ALEXNET)
+    )
+    torch.testing.assert_close(
+        losses, ranks.one_step_of_each(Mesh(), configs), rtol=1e-4, atol=1e-4
+    )
+    before = [128 * 13 * 13, 128 * 6 * 6, 2048]  # conv3, fc6, fc7
+    assert sent == [*before, 1000, *before[::-1]]
+    assert held == [(60_965_224 - 1000) // 2 + 1000] * 2
+    assert overflow == (True, 2)
 
 
-def test_both_towers_skip_a_step_when_one_overflows():
-    assert Launcher("cpu", 2, 2).run(ranks.overflow_on_one_tower, settings(*ALEXNET)) == (True, 2)
-
-
-def test_accumulation_exchanges_each_gradient_once():
+def test_accumulation_exchanges_each_gradient_once_and_no_statistics():
     config = settings("accumulate=2", "batch_size=8")
-    assert Launcher("cpu", 2).run(ranks.all_reduces_in_a_step, config) == 1
+    assert Launcher("cpu", 2).run(ranks.exchanges_in_a_step, config) == (1, 0)
+
+
+def test_replicas_stay_bit_equal_under_muon_with_a_parameter_that_is_never_used():
+    config = settings(*SMALL, "batch_size=4", "optimizer=muon", "model.options.spare=true")
+    first, second = Launcher("cpu", 2).run(ranks.weights_after_three_steps, config)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("images", [7, 1])

@@ -11,7 +11,7 @@ import torch
 
 from tests.parallel import ranks
 from tests.runs import (
-    TINY,
+    SMALL,
     assert_same_run,
     kill_tree,
     load,
@@ -32,13 +32,13 @@ SAVED = Path("run/last.pt").exists
 
 @pytest.fixture
 def command(photos):
-    return [*TINY, f"data.root={photos}", "save_minutes=0", "output=run"]
+    return [*SMALL, f"data.root={photos}", "save_minutes=0", "output=run"]
 
 
 @pytest.fixture(scope="module")
 def on_two_ranks(trainer, photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ddp")
-    trainer(*TINY, f"data.root={photos}", "devices=2", f"output={folder}")
+    trainer(*SMALL, f"data.root={photos}", "devices=2", f"output={folder}")
     return folder
 
 
@@ -95,6 +95,7 @@ def test_a_fault_on_one_rank_is_the_error_shown(command, fault, kind, message):
 
 
 def test_three_ranks_resume_exactly(trainer, command):
+    command += ["model.options.width=512"]  # enough weights for DDP to make several buckets
     trainer(*command, "devices=3", "save_minutes=5", "output=unbroken")
     stop_after_first_save(*command, "devices=3")
     trainer(*command, "devices=3", "save_minutes=5")
@@ -157,7 +158,7 @@ def test_slurm_tasks_share_one_new_folder_and_save_on_its_warning(photos):
         tasks = []
         for rank in "10":
             env = job | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank}
-            command = *TINY, f"data.root={photos}", "epochs=50", "gradient_exchange=bf16"
+            command = *SMALL, f"data.root={photos}", "epochs=500", "gradient_exchange=bf16"
             tasks.append(stack.enter_context(started(*command, env=env)))
             time.sleep(1.1)
         wait_until(lambda: any(Path().glob("runs/*/metrics.jsonl")), tasks[0])

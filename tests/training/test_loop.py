@@ -12,7 +12,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.photos import write, write_classes
-from tests.runs import TINY, load, metrics
+from tests.runs import SMALL, TINY, load, metrics
 from trainer.data.loading import loader
 from trainer.system.errors import UserError
 from trainer.training.learner import Learner
@@ -29,6 +29,7 @@ def test_the_run_folder(finished_run):
         (2, 6, 9, None),
     ]
     assert lines[0].keys() >= {"lr", "train_loss", "val_loss", "images_per_second", "data_wait"}
+    assert all(line["seconds"] >= 24 / line["images_per_second"] for line in lines)
     config = yaml.safe_load((finished_run / "config.yaml").read_text())
     assert config == load(finished_run)["config"]
     assert config["optimizer"]["lr"] == pytest.approx(0.06 * 8 / 256)
@@ -39,7 +40,15 @@ def test_the_run_folder(finished_run):
 def test_tensorboard_gets_every_head_and_the_pictures(finished_run):
     tags = EventAccumulator(str(finished_run / "tensorboard")).Reload().Tags()
     losses = {f"loss/{name}" for name in ("total", "main", "aux1", "aux2")}
-    others = {"train/lr", "val/loss", "val/top1", "speed/images_per_second", "speed/data_wait"}
+    others = {
+        "train/lr",
+        "train/top1",
+        "val/balanced_top1",
+        "val/loss",
+        "val/top1",
+        "speed/images_per_second",
+        "speed/data_wait",
+    }
     assert set(tags["scalars"]) == losses | others
     assert (set(tags["images"]), tags["tensors"]) == (
         {"augmented", "filters"},
@@ -57,7 +66,7 @@ def test_checkpoints_load_safely_without_this_package(finished_run):
     printed = subprocess.check_output(
         [sys.executable, "-c", code, *finished_run.glob("*.pt")], text=True
     )
-    assert printed == "1 blue green red 3\n" * 2
+    assert printed == "2 blue green red 3\n" * 2
 
 
 def test_eval_reproduces_the_runs_score(finished_run, photos, trainer):
@@ -74,25 +83,20 @@ def test_it_learns_and_does_not_warn(trainer, tmp_path, capsys):
     result = trainer(*TINY, "batch_size=16", "epochs=8", "data.root=set")
     assert result["top1"] >= 90
     assert result["top5"] == 100
+    assert metrics(result["output"])[-1]["train_top1"] >= 80
     assert "chance" not in capsys.readouterr().err
 
 
 def test_a_loss_stuck_at_chance_is_pointed_out(trainer, photos, capsys):
-    trainer(*TINY, f"data.root={photos}", "optimizer.lr=0")
+    trainer(*SMALL, f"data.root={photos}", "optimizer.lr=0")
     assert capsys.readouterr().err.count("no better than chance") == 1
 
 
 def test_a_slow_loader_is_blamed(trainer, photos, capsys, monkeypatch):
     read = loader.read
     monkeypatch.setattr(loader, "read", lambda place: time.sleep(0.1) or read(place))
-    trainer(*TINY, "epochs=1", f"data.root={photos}")
+    trainer(*SMALL, "epochs=1", f"data.root={photos}")
     assert "the loader is the limit" in capsys.readouterr().err
-
-
-def test_a_diverging_run_stops_with_its_last_good_checkpoint(trainer, photos):
-    with pytest.raises(UserError, match=r"not finite.*last good checkpoint"):
-        trainer(*TINY, f"data.root={photos}", "optimizer.lr=1e12", "save_minutes=0", "output=run")
-    assert all(each.isfinite().all() for each in load("run")["model"].values())
 
 
 def test_no_batch_of_one_and_no_empty_epoch(trainer, photos):
@@ -116,7 +120,7 @@ def with_broken_files(photos):
     write(folder / "page.jpg", "<html>")
     (folder / "dangling.jpg").symlink_to("nowhere")
     write(Path("set/val/red/bad.jpg"), b"")
-    return [*TINY, "data.root=set", "batch_size=7", "output=run"]
+    return [*SMALL, "data.root=set", "batch_size=7", "output=run"]
 
 
 def test_unreadable_files_are_named_once_and_counted(trainer, with_broken_files, capsys):
@@ -145,7 +149,7 @@ def test_running_out_of_memory_names_the_setting(trainer, photos, monkeypatch):
     monkeypatch.setattr(Learner, "step", exhausted)
     with pytest.raises(UserError, match="accumulate=4 keeps batch_size=8"):
         trainer(*TINY, f"data.root={photos}", "accumulate=2")
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=5_000_000))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=5e6, total=8e6))
     with pytest.raises(UserError, match=r"a step needs about .* accumulate=\d"):
         trainer(*TINY, f"data.root={photos}")
 
@@ -166,6 +170,6 @@ def test_bench_reports_and_writes_nothing(trainer, photos, tmp_path):
 @pytest.mark.parametrize("method", ["nearest", "bicubic"])
 def test_resizing_and_noise_ablations_train_and_reach_the_checkpoint(trainer, photos, method):
     changes = f"augment.interpolation={method}", "augment.pca_noise=0.1"
-    trainer(*TINY, "epochs=1", f"data.root={photos}", *changes, "output=run")
+    trainer(*SMALL, "epochs=1", f"data.root={photos}", *changes, "output=run")
     saved = load("run")
     assert (saved["preprocessing"]["interpolation"], saved["colour_axes"].shape) == (method, (3, 3))

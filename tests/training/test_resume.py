@@ -27,7 +27,7 @@ def test_a_stopped_run_ends_as_an_unbroken_one(trainer, command, finished_run, p
     assert_same_run("run", finished_run)
 
 
-@pytest.mark.parametrize("how", ["TERM", "INT", "KILL during a save"])
+@pytest.mark.parametrize("how", ["TERM", "INT", "HUP", "KILL during a save"])
 def test_real_signals(trainer, command, finished_run, how):
     with started(*command, "save_minutes=0", "data.workers=2") as process:
         wait_until(Path("run/last.pt").exists, process)
@@ -139,7 +139,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(trainer, command, finis
             trainer(*command)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert checkpoint.load(Path("run/last.pt"))["step"] == 2
+    assert checkpoint.load(Path("run/last.pt")).step == 2
     trainer(*command)
     assert_same_run("run", finished_run)
 

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.runs import settings
+from tests.learners import inputs_for, learner_for
+from tests.runs import SMALL, settings
+from trainer.data.transforms.targets import Targets
+from trainer.models.output import Output
 from trainer.ops.products import fast_products
-from trainer.parallel.mesh import Mesh
-from trainer.system.hardware import Runtime
-from trainer.training.learner import Learner
+from trainer.training.loss import Objective
 from trainer.training.optimizers import Updater
 from trainer.training.schedule import lr_factor
 
-CPU = torch.device("cpu")
 RATES = [0.1, 0.1, 0.1, 0.01, 0.01, 0.001]
 
 
@@ -22,10 +22,10 @@ def updated(optimizer):
     """A weight and the gradients that it was given, after a step at each of `RATES`."""
     layer, gradients = nn.Linear(1, 1, bias=False).double(), np.random.default_rng(0).normal(size=6)
     layer.weight.data.fill_(2)
-    updater = Updater(layer, settings(f"optimizer={optimizer}").optimizer)
+    updater = Updater(layer, settings(f"optimizer={optimizer}", "optimizer.lr=1").optimizer)
     for lr, gradient in zip(RATES, gradients, strict=True):
         layer.weight.grad = torch.full_like(layer.weight, gradient)
-        updater.set_lr(lr)
+        updater.set_lr_factor(lr)
         updater.optimizer.step()
     return layer.weight.item(), zip(RATES, gradients, strict=True)
 
@@ -47,6 +47,47 @@ def test_rmsprop_follows_tensorflows_definition():
         momentum = 0.9 * momentum + lr * gradient / math.sqrt(square + 1)
         w -= momentum
     assert got == pytest.approx(w, abs=1e-12)
+
+
+def test_adamw_follows_the_papers_algorithm():
+    (got, steps), w, mean, square = updated("adamw"), 2, 0, 0
+    for count, (lr, gradient) in enumerate(steps, 1):
+        mean = 0.9 * mean + 0.1 * gradient
+        square = 0.999 * square + 0.001 * gradient**2
+        direction = mean / (1 - 0.9**count) / (math.sqrt(square / (1 - 0.999**count)) + 1e-8)
+        w -= lr * (direction + 0.05 * w)
+    assert got == pytest.approx(w, abs=1e-9)
+
+
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_muon_equals_torchs_on_kernels_and_sgd_on_the_rest(layout):
+    torch.manual_seed(0)
+    shapes = (8, 32, 3), (8, 32, 3), (8, 64, 1), (3, 16, 5)
+    model = nn.Sequential(*(nn.Conv2d(*shape) for shape in shapes)).to(memory_format=layout)
+    words = "optimizer=muon", "optimizer.lr=0.1", "optimizer.muon_decay=0.2"
+    updater = Updater(model, settings(*words).optimizer)
+    kernels = [layer.weight.detach().flatten(1).clone() for layer in model]
+    biases = [layer.bias.detach().clone() for layer in model]
+    starts = [kernel.clone() for kernel in kernels]
+    muon = torch.optim.Muon(kernels, lr=0.015, weight_decay=0.2)
+    sgd = torch.optim.SGD(biases, lr=0.05, momentum=0.9, nesterov=True)
+    updater.set_lr_factor(0.5)
+    for _ in range(3):
+        for layer, kernel, bias in zip(model, kernels, biases, strict=True):
+            layer.weight.grad, layer.bias.grad = map(torch.randn_like, (layer.weight, layer.bias))
+            kernel.grad, bias.grad = layer.weight.grad.flatten(1).clone(), layer.bias.grad.clone()
+        for optimizer in (updater.optimizer, muon, sgd):
+            optimizer.step()
+    for layer, kernel, bias, start in zip(model, kernels, biases, starts, strict=True):
+        # torch iterates in bf16.
+        assert (layer.weight.flatten(1) - kernel).norm() < 0.03 * (kernel - start).norm()
+        torch.testing.assert_close(layer.bias.detach(), bias)
+
+
+def test_an_extended_run_warms_up_and_anneals_again():
+    schedule = settings().schedule
+    again = [lr_factor(schedule, step, 1300, 10, [], start=300) for step in range(300, 1300)]
+    assert again == [lr_factor(schedule, step, 1000, 10, []) for step in range(1000)]
 
 
 def test_cosine_warms_up_then_matches_torch():
@@ -73,17 +114,12 @@ def test_step_and_plateau_schedules():
 
 
 def learner(*words, classes=5):
-    return Learner(settings("batch_size=4", *words), classes, Runtime(CPU, "fp32"), Mesh(), {})
-
-
-def batch(crop=32):
-    torch.manual_seed(1)
-    return torch.randn(4, crop, crop, 3).permute(0, 3, 1, 2), torch.arange(4)
+    return learner_for(settings("batch_size=4", "optimizer.lr=1", *words), classes)
 
 
 def change_in_one_step(each, crop=32):
     before = {name: value.clone() for name, value in each.model.named_parameters()}
-    losses = each.step(*batch(crop), 0, 1.0)
+    losses = each.step(inputs_for(each, 0, crop), 0, 1.0)[1:]
     return losses, {
         name: value.detach() - before[name].detach()
         for name, value in each.model.named_parameters()
@@ -91,13 +127,37 @@ def change_in_one_step(each, crop=32):
 
 
 def test_the_loss_is_main_plus_weighted_aux_and_trains_every_weight():
-    each, (images, labels) = learner("model.dropout=0", "optimizer.weight_decay=0"), batch()
-    with fast_products(images.device):  # so that both passes round alike
-        logits, aux = each.model(images)
+    each = learner("model.dropout=0", "optimizer.weight_decay=0")
+    images, (labels, *_) = each.augmenter(*inputs_for(each))
+    with fast_products(labels.device):  # so that both passes round alike
+        logits, aux = each.model(images.normalized())
     main, first, second = (F.cross_entropy(head, labels).item() for head in (logits, *aux))
     losses, changes = change_in_one_step(each)
     assert losses.tolist() == pytest.approx([main + 0.3 * (first + second), main, first, second])
     assert [name for name, change in changes.items() if not change.any()] == []
+
+
+def test_mixed_taught_and_balanced_losses_follow_their_formulas():
+    torch.manual_seed(0)
+    logits, taught = torch.randn(4, 3).double(), torch.rand(4, 3).double().softmax(1)
+    labels, partners = torch.tensor([0, 2, 1, -100]), torch.tensor([2, 0, -100, 1])
+    share, counts = torch.tensor([0.7, 0.4, 1, 1]).double(), torch.tensor([50.0, 5, 1]).double()
+    config = settings("loss.label_smoothing=0.1").loss
+    right, total, _ = Objective(config, counts.log())(
+        Output(logits), Targets(labels, partners, share), taught
+    )
+    soft = torch.tensor([[0.7, 0, 0.3], [0.6, 0, 0.4], [0, 1, 0]]).double()
+    odds = logits[:3].exp() * counts
+    own = -((0.9 * soft + 0.1 / 3) * (odds / odds.sum(1, keepdim=True)).log()).sum()
+    divergence = (taught * (taught / (logits / 2).softmax(1)).log())[:3].sum()
+    assert float(total) == pytest.approx(float(0.3 * own + 0.7 * 4 * divergence))
+    assert float(right) == pytest.approx(float(soft.gather(1, logits[:3].argmax(1, True)).sum()))
+
+
+@pytest.mark.parametrize("name", ["each_image", "mean"])
+def test_a_registered_loss_may_return_either_form(name):
+    ours, theirs = (change_in_one_step(learner(*SMALL, *more)) for more in ([], [f"loss={name}"]))
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_aux_heads_are_not_built_at_weight_0():
@@ -131,12 +191,12 @@ def test_the_average_is_what_gets_saved_as_the_model():
     names = "fc.weight", "conv1.bn.running_mean"
     expected = {name: each.model.state_dict()[name].clone() for name in names}
     for step, decay in enumerate([1 / 10, 2 / 11, 0.2]):
-        each.step(*batch(), step, 0.01)
+        each.step(inputs_for(each), step, 0.01)
         live = each.model.state_dict()
         expected = {name: decay * expected[name] + (1 - decay) * live[name] for name in names}
-    state = each.state_dict()
-    torch.testing.assert_close({name: state["model"][name] for name in names}, expected)
-    torch.testing.assert_close(state["live_model"], dict(live))
+    state = each.snapshot()
+    torch.testing.assert_close({name: state.model[name] for name in names}, expected)
+    torch.testing.assert_close(state.live_model, dict(live))
 
 
 @pytest.mark.parametrize(
@@ -158,27 +218,17 @@ def test_every_ablation_trains_a_step(model, changes):
     assert all(change.any() for change in changes.values() if change.ndim > 1)
 
 
-@pytest.mark.parametrize("model", ["alexnet", "googlenet"])
-def test_a_step_never_reads_a_value_back_from_the_device(model):
-    # The meta device has no values, so any read fails; so does a tensor left on the CPU.
-    each = learner(
-        f"model={model}", "optimizer=rmsprop", "clip_norm=1", "average=0.9", "accumulate=2"
-    )
-    each.model.to("meta")
-    each.average.__init__(each.model, each.average.model.to("meta"), 0.9)
-    each.updater = Updater(each.model, each.config.optimizer)
-    assert each.step(*(part.to("meta") for part in batch(96)), 0, 0.1).is_meta
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_alexnet_leaves_chance_at_its_default_rate(seed):
     each = learner("model=alexnet", "batch_size=10", f"seed={seed}", classes=10)
-    recipe, labels = each.config.recipe, torch.arange(10)
-    patterns = F.interpolate(torch.randn(10, 3, 4, 4), 64)
-    lr = recipe.lr * 10 / recipe.batch_size
-    losses = [
-        each.step(patterns + 0.1 * torch.randn(10, 3, 64, 64), labels, step, lr)[1]
-        for step in range(15)
-    ]
+    patterns = F.interpolate(torch.randn(10, 3, 4, 4), 64).permute(0, 2, 3, 1)
+    lr = each.config.recipe.lr * 10 / each.config.recipe.batch_size
+    losses = []
+    for step in range(15):
+        pixels = 115 + 58 * (patterns + 0.1 * torch.randn(10, 64, 64, 3))
+        inputs = inputs_for(each, crop=64)._replace(
+            pixels=pixels.contiguous(), labels=torch.arange(10)
+        )
+        losses.append(each.step(inputs, step, lr)[2])
     assert losses[0] == pytest.approx(math.log(10), abs=0.1)
     assert losses[-1] < 0.9 * math.log(10)

@@ -3,45 +3,73 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trainer.analysis.comparison import comparison_table
+from trainer.commands import Result
 from trainer.config.commands.train import TrainConfig
-from trainer.data.dataset import find_root
+from trainer.data.dataset import data_folders
 from trainer.evaluation.classifier import read_ensemble
 from trainer.evaluation.evaluator import Evaluator
-from trainer.evaluation.scoring import describe
+from trainer.evaluation.ranking import on_new_images
+from trainer.evaluation.scoring import describe_scores
+from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
-from trainer.system.console import say, show
-from trainer.system.errors import UserError
+from trainer.system.console import say
+from trainer.system.errors import Interrupted, UserError
 from trainer.system.files import refuse_inside
-from trainer.training.run import launcher_for, train
+from trainer.training.loop import Diverged
+from trainer.training.run import FinishedRun, launcher_for, train
 from trainer.training.run_folder import new_folder
 
 
-def run(config: TrainConfig) -> None:
+def run(config: TrainConfig) -> Result | None:
     if not config.folds or config.fold is not None:
         raise UserError("kfold needs folds=N and runs every fold; `train fold=K` runs just one")
-    refuse_inside(Path(config.output or "runs"), find_root(config.data))
+    if config.resume:
+        raise UserError("kfold has no resume=; the same command with the same output= continues")
+    for folder in data_folders(config.data):
+        refuse_inside(Path(config.output or "runs"), folder)
     launcher = launcher_for(config)
     mesh, parent = launcher.mesh, config.output
     if not parent:
         parent = mesh.broadcast(mesh.is_leader and str(new_folder(f"kfold-{config.model.name}")))
     folds: list[dict[str, Any]] = []
     for fold in range(config.folds):
-        say(f"fold {fold + 1} of {config.folds}; the same command with output={parent} continues")
-        # best.pt is chosen on the validation split, so the fold has no part in the run.
-        finished = train(
-            replace(config, fold=fold, output=str(Path(parent, f"fold-{fold}"))), launcher
-        )
+        say(f"fold {fold + 1} of {config.folds}")
+        finished = _train_fold(config, fold, parent, launcher)
         if mesh.is_leader:
-            assert finished.splits.test
-            weights = read_ensemble([str(finished.folder)])
-            scores = Evaluator(weights, finished.splits.test, config.data, config.device)(Mesh())
-            folds.append(scores.summary() | {"output": str(finished.folder)})
-    if mesh.is_leader:
-        top1 = [each["top1"] for each in folds]
-        mean, deviation = statistics.mean(top1), statistics.stdev(top1)
-        lines = [
-            f"{each['output']}: {describe(each['top1'], each['top5'], each['images'])}"
-            for each in folds
-        ]
-        lines.append(f"top-1 {mean:.2f}% with a standard deviation of {deviation:.2f}")
-        show({"folds": folds, "top1_mean": mean, "top1_std": deviation}, lines, config.json)
+            folds.append(_left_out_scores(finished) | {"output": str(finished.folder)})
+    if not mesh.is_leader:
+        return None
+    top1 = [on_new_images(scores)["top1"] for scores in folds]
+    mean, deviation = statistics.mean(top1), statistics.stdev(top1)
+    lines = comparison_table([Path(scores["output"]) for scores in folds])
+    lines += ["", "on the fold that each run left out:"]
+    lines += [f"{scores['output']}: {describe_scores(scores)}" for scores in folds]
+    lines.append(f"top-1 {mean:.2f}% with a standard deviation of {deviation:.2f}")
+    return Result({"folds": folds, "top1_mean": mean, "top1_std": deviation}, lines)
+
+
+def _train_fold(config: TrainConfig, fold: int, parent: str, launcher: Launcher) -> FinishedRun:
+    """A run's own advice names its folder, which is not how the folds go on."""
+    own = replace(config, fold=fold, output=str(Path(parent, f"fold-{fold}")))
+    try:
+        return train(own, launcher)
+    except Interrupted as stop:
+        advice = f"the same command with output={parent} continues"
+        raise Interrupted(
+            stop.signal_number, f"{stop.message.partition(';')[0]}; {advice}"
+        ) from None
+    except Diverged as error:
+        advice = "start again in another output= with a lower optimizer.lr, or with clip_norm"
+        raise Diverged(f"{str(error).partition(';')[0]}; {advice}") from None
+
+
+def _left_out_scores(finished: FinishedRun) -> dict[str, Any]:
+    """best.pt was chosen on the validation split, so the fold has had no part in the run."""
+    splits, config = finished.splits, finished.config
+    assert splits.left_out
+    weights = read_ensemble([str(finished.folder)])
+    evaluator = Evaluator(
+        weights, splits.left_out, config.data, config.device, copies=splits.left_out_copies()
+    )
+    return evaluator(Mesh()).summary()

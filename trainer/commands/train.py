@@ -1,19 +1,24 @@
 import shlex
 
+from trainer.commands import Result
 from trainer.config.commands.train import TrainConfig
-from trainer.evaluation.scoring import describe
-from trainer.system.console import show
-from trainer.training.run import launcher_for, train
-from trainer.training.run_folder import TENSORBOARD, best_epoch
+from trainer.evaluation.ranking import summary_in
+from trainer.evaluation.scoring import describe_scores
+from trainer.training.loggers import TENSORBOARD
+from trainer.training.run import launcher_for, located, train
 
 
-def run(config: TrainConfig) -> None:
+def run(config: TrainConfig) -> Result:
+    config = located(config)
     finished = train(config, launcher_for(config))
-    best = best_epoch(finished.history)
-    scores = {name: best[f"val_{name}"] for name in ("top1", "top5", "images")}
-    result = {"output": str(finished.folder), "epochs": config.epochs, "best_epoch": best["epoch"]}
-    lines = [
-        f"best: epoch {best['epoch']}, {describe(**scores)}, in {finished.folder}",
-        f"curves: tensorboard --logdir {shlex.quote(str(finished.folder / TENSORBOARD))}",
-    ]
-    show(result | scores, lines, config.json)
+    folder, best = finished.folder, finished.best
+    scores = summary_in(best)
+    result = {
+        "output": str(folder),
+        "epochs": len(finished.progress.history),
+        "best_epoch": best["epoch"],
+    }
+    lines = [f"best: epoch {best['epoch']}, {describe_scores(scores)}, in {folder}"]
+    if TENSORBOARD in finished.config.log:
+        lines.append(f"curves: tensorboard --logdir {shlex.quote(str(folder / TENSORBOARD))}")
+    return Result(result | scores, lines)

@@ -53,6 +53,18 @@ class OptimizerConfig:
         allowed=POSITIVE,
         used_when=_for_optimizers("rmsprop", "adamw"),
     )
+    muon_lr: float = setting(
+        "Muon's peak learning rate, for the convolutions. It does not depend on batch_size.",
+        0.03,
+        allowed=POSITIVE,
+        used_when=_for_optimizers("muon"),
+    )
+    muon_decay: float | None = setting(
+        "Muon's decoupled weight decay. By default it is set from the length of the run.",
+        None,
+        allowed=AT_LEAST_0,
+        used_when=_for_optimizers("muon"),
+    )
     options: dict[str, Any] = setting("The keyword arguments of a registered optimizer.", {})
 
 
@@ -97,6 +109,12 @@ class LossConfig:
         allowed=BELOW_1,
         used_when={"loss.name": ("cross_entropy",)},
     )
+    teacher_weight: float = setting(
+        "The teacher's share of the loss. The labels have the rest.", 0.7, allowed=UP_TO_1
+    )
+    temperature: float = setting(
+        "Softens the teacher's and the student's probabilities.", 2.0, allowed=POSITIVE
+    )
     options: dict[str, Any] = setting("The keyword arguments of a registered loss.", {})
 
 
@@ -110,4 +128,10 @@ class RecipeConfig:
     )
     batch_size: int = setting(
         "The recipe's own batch.", allowed=AT_LEAST_1, affects=Affects.NOTHING
+    )
+    largest_lr: float | None = setting(
+        "The learning rate stops growing with batch_size here.",
+        None,
+        allowed=POSITIVE,
+        affects=Affects.NOTHING,
     )

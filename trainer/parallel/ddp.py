@@ -1,25 +1,58 @@
 """DDP over the mesh's data axis."""
 
+import inspect
+
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parallel import DistributedDataParallel
 
 from trainer.parallel.mesh import Mesh
 
 _HOOKS = {"bf16": default_hooks.bf16_compress_hook, "fp16": default_hooks.fp16_compress_hook}
+# torch 2.11 knows only the older name, which later versions deprecate.
+_ARGUMENTS = inspect.signature(DistributedDataParallel).parameters
+_SYNC_BUFFERS = (
+    "forward_sync_buffers" if "forward_sync_buffers" in _ARGUMENTS else "broadcast_buffers"
+)
 
 
-def wrap_in_ddp(model: nn.Module, mesh: Mesh, gradient_exchange: str) -> nn.Module:
+def wrap_in_ddp(
+    model: nn.Module,
+    mesh: Mesh,
+    gradient_exchange: str,
+    has_unused_parameters: bool = False,
+    stream: torch.cuda.Stream | None = None,
+) -> nn.Module:
+    """Gradients will accumulate on `stream`, which a graph needs to be other than the default."""
     if mesh.data_size == 1:
         return model
-    wrapped = DistributedDataParallel(
-        model, process_group=mesh.data_group, gradient_as_bucket_view=True
+    if stream:
+        stream.wait_stream(torch.cuda.current_stream())
+        # The kernels' branches hand their gradients to this stream on purpose.
+        torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
+        with torch.cuda.stream(stream):
+            wrapped = wrap_in_ddp(model, mesh, gradient_exchange, has_unused_parameters)
+        torch.cuda.synchronize()
+        return wrapped
+    replica = DistributedDataParallel(
+        model,
+        process_group=mesh.data_group,
+        gradient_as_bucket_view=True,
+        find_unused_parameters=has_unused_parameters,
+        **{_SYNC_BUFFERS: _may_train_on_buffers(model)},  # type: ignore[arg-type, unused-ignore]
     )
     if gradient_exchange in _HOOKS:
-        wrapped.register_comm_hook(mesh.data_group, _HOOKS[gradient_exchange])
-    return wrapped
+        replica.register_comm_hook(mesh.data_group, _HOOKS[gradient_exchange])
+    return replica
+
+
+def _may_train_on_buffers(model: nn.Module) -> bool:
+    """A training step never reads BatchNorm's statistics, so replicas need not share them."""
+    layers = (layer for layer in model.modules() if not isinstance(layer, _NormBase))
+    return any(list(layer.buffers(recurse=False)) for layer in layers)
 
 
 @torch.no_grad()

@@ -7,17 +7,20 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import torch.distributed as dist
 
 from trainer.parallel.mesh import Mesh
-from trainer.system.environment import launched_ranks
+from trainer.parallel.waiting import waiting_for
+from trainer.system import environment
+from trainer.system.environment import launched_ranks, local_rank_variables, requested_threads
 from trainer.system.errors import Interrupted, UserError
 from trainer.system.hardware import choose_runtime
 from trainer.system.plugins import import_plugins, imported_plugins
@@ -28,8 +31,13 @@ GRACE_SECONDS = 2
 
 
 class Launcher:
-    def __init__(self, device: str, devices: int | None, towers: int = 1) -> None:
-        self.kind, self.towers = choose_runtime(device, "auto").device.type, towers
+    def __init__(
+        self, device: str, devices: int | None, towers: int = 1, may_capture: bool = False
+    ) -> None:
+        """`may_capture` says that a CUDA graph may come to hold the ranks' exchanges."""
+        self.kind = choose_runtime(device, "auto").device.type
+        self.towers = towers
+        self.may_capture = may_capture
         gpus = torch.cuda.device_count() if self.kind == "cuda" else 0
         self.launched = launched_ranks() is not None
         self.ranks = launched_ranks() or devices or gpus or towers
@@ -40,17 +48,26 @@ class Launcher:
         if self.kind == "mps" and self.ranks > 1:
             raise UserError("device=mps is a single device; use devices=1 or device=cpu")
         # Who takes part in the preparation that comes before `run`.
-        self.mesh = _join(self.kind, towers, None) if self.launched and self.ranks > 1 else Mesh()
+        self.mesh = Mesh()
+        if self.launched and self.ranks > 1:
+            self.mesh = _join(self.kind, towers, may_capture, None)
 
     def run(self, work: Callable[..., Any], *arguments: Any, handles_signals: bool = False) -> Any:
         """`work(mesh, *arguments)` on every rank. Returns this rank's result, or rank 0's."""
         if self.launched or self.ranks == 1:
-            return work(self.mesh, *arguments)
+            try:
+                return work(self.mesh, *arguments)
+            except BaseException:
+                # NCCL's shutdown waits for exchanges that a failed job will never finish.
+                atexit.unregister(dist.destroy_process_group)
+                raise
         with ExitStack() as stack:
             store = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "store"))
             children: list[Child] = []
+            threads = requested_threads() or max(1, usable_cores() // self.ranks)
             for rank in range(self.ranks):
-                children.append(Child(f"rank {rank}", self._environment(rank)))
+                variables = local_rank_variables(rank, self.ranks, threads)
+                children.append(Child(f"rank {rank}", variables))
                 stack.callback(children[-1].close)
             if handles_signals:
                 stack.enter_context(on_stop_signal(partial(_forward, children)))
@@ -58,22 +75,10 @@ class Launcher:
                 child.call(import_plugins, imported_plugins())
             for child in children:
                 child.result()
-                child.call(_run_rank, self.kind, self.towers, store, work, arguments)
+                child.call(
+                    _run_rank, self.kind, self.towers, self.may_capture, store, work, arguments
+                )
             return _supervise(children)
-
-    def _environment(self, rank: int) -> dict[str, str]:
-        loopback = socket.if_indextoname(1)
-        threads = os.environ.get("OMP_NUM_THREADS", max(1, usable_cores() // self.ranks))
-        values = {
-            "RANK": rank,
-            "LOCAL_RANK": rank,
-            "WORLD_SIZE": self.ranks,
-            "LOCAL_WORLD_SIZE": self.ranks,
-            "OMP_NUM_THREADS": threads,
-            "GLOO_SOCKET_IFNAME": loopback,
-            "NCCL_SOCKET_IFNAME": loopback,
-        }
-        return {name: str(value) for name, value in values.items()}
 
 
 @cache
@@ -81,17 +86,17 @@ def _connect(kind: str, store_file: str | None) -> None:
     """Once for each process: the jobs of a sweep and the folds of kfold share the connections."""
     if kind == "cuda":
         torch.cuda.set_device(choose_runtime(kind, "auto").device)
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    rank, size = environment.rank(), environment.world_size()
     store: dist.Store
     if store_file:
         # Ranks started here meet through a file: torch's TCP store listens on every interface.
         store = dist.FileStore(store_file, size)
     else:
-        if missing := {"MASTER_ADDR", "MASTER_PORT"} - set(os.environ):
-            raise UserError(f"RANK and WORLD_SIZE are set but {min(missing)} is not; use torchrun")
+        environment.check_rendezvous()
         # torchrun keeps its store across restarts, with the dead ranks' addresses still in it.
         shared, _, _ = next(dist.rendezvous("env://", rank, size))
         store = dist.PrefixStore(_agree_on_prefix(shared, rank, size), shared)
+        _choose_gloo_interface(store, rank, size)
     backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size)
     atexit.register(dist.destroy_process_group)
@@ -112,15 +117,53 @@ def _agree_on_prefix(store: dist.Store, rank: int, size: int) -> str:
     return mine
 
 
-def _join(kind: str, towers: int, store_file: str | None) -> Mesh:
-    _connect(kind, store_file)
-    return Mesh.of_this_job(towers)
+def _choose_gloo_interface(store: dist.Store, rank: int, size: int) -> None:
+    """gloo listens where the host's name points, and Debian points it at 127.0.1.1.
+
+    Across hosts, each takes the interface that leads to another one instead.
+    """
+    store.set(f"host/{rank}", socket.gethostname())
+    hosts = [store.get(f"host/{other}").decode() for other in range(size)]
+    others = [host for host in hosts if host != socket.gethostname()]
+    if not others or "GLOO_SOCKET_IFNAME" in os.environ:
+        return
+    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        if socket.gethostbyname(socket.gethostname()).startswith("127."):
+            probe.connect((others[0], 1))  # this only picks the route: nothing is sent
+            for name, addresses in psutil.net_if_addrs().items():
+                if any(address.address == probe.getsockname()[0] for address in addresses):
+                    os.environ["GLOO_SOCKET_IFNAME"] = name
+
+
+def _join(kind: str, towers: int, may_capture: bool, store_file: str | None) -> Mesh:
+    if kind == "cuda" and may_capture:
+        # torch cannot capture NCCL's exchanges otherwise. The loop then notices a lost rank itself.
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    with waiting_for(f"all {environment.world_size()} ranks to start"):
+        _connect(kind, store_file)
+        mesh = Mesh.of_this_job(towers)
+    if kind == "cuda":
+        _refuse_shared_cards(mesh)
+    return mesh
+
+
+def _refuse_shared_cards(mesh: Mesh) -> None:
+    # NCCL takes ranks with different host IDs for different hosts.
+    host = os.environ.get("NCCL_HOSTID", socket.gethostname())
+    card = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
+    if len(set(mesh.all_gather(f"{host} {card}"))) < mesh.size:
+        raise UserError("two ranks have the same GPU; start one process for each GPU")
 
 
 def _run_rank(
-    kind: str, towers: int, store: str, work: Callable[..., Any], arguments: tuple[Any, ...]
+    kind: str,
+    towers: int,
+    may_capture: bool,
+    store: str,
+    work: Callable[..., Any],
+    arguments: tuple[Any, ...],
 ) -> Any:
-    return work(_join(kind, towers, store), *arguments)
+    return work(_join(kind, towers, may_capture, store), *arguments)
 
 
 def _forward(children: list[Child], signal_number: int) -> None:

@@ -2,11 +2,19 @@
 
 import io
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from trainer.parallel.waiting import waiting_for
+
+# A dead rank breaks its connections at once, so a long wait only means that one is busy: the leader
+# may index, measure or download for hours.
+HOST_TIMEOUT = timedelta(days=7)
+OTHER_RANKS = "the other ranks"
 
 
 @dataclass(frozen=True)
@@ -18,16 +26,18 @@ class Mesh:
     towers: int = 1
     data_group: Any = None  # the ranks that hold the same tower
     tower_group: Any = None  # this rank and its partner
+    host_group: Any = None  # all ranks, between their CPUs
 
     @classmethod
     def of_this_job(cls, towers: int) -> "Mesh":
         rank, size = dist.get_rank(), dist.get_world_size()
+        host = dist.new_group(backend="gloo", timeout=HOST_TIMEOUT)
         if towers == 1:
-            return cls(rank, size, 1, dist.group.WORLD)
+            return cls(rank, size, 1, dist.group.WORLD, None, host)
         grid = torch.arange(size).view(-1, towers)
         data, _ = dist.new_subgroups_by_enumeration(grid.T.tolist())
         tower, _ = dist.new_subgroups_by_enumeration(grid.tolist())
-        return cls(rank, size, towers, data, tower)
+        return cls(rank, size, towers, data, tower, host)
 
     @property
     def is_leader(self) -> bool:
@@ -45,34 +55,42 @@ class Mesh:
     def tower(self) -> int:
         return self.rank % self.towers
 
-    def all_reduce_max(self, *values: int) -> list[int]:
-        """A vote. It goes between CPUs, so it never waits for a GPU."""
+    def all_reduce_max(self, *values: int, what: str = OTHER_RANKS) -> list[int]:
+        """It goes between CPUs, so it never waits for a GPU. A long wait names `what`."""
         if self.size == 1:
             return list(values)
-        votes = torch.tensor(values, dtype=torch.int64)
-        dist.all_reduce(votes, dist.ReduceOp.MAX)
-        return votes.tolist()
+        largest = torch.tensor(values, dtype=torch.int64)
+        with waiting_for(what):
+            dist.all_reduce(largest, dist.ReduceOp.MAX, self.host_group)
+        return largest.tolist()
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Any, what: str = OTHER_RANKS) -> list[Any]:
         """Tensors and plain values from every rank, with each pair of towers counted once."""
+        return self.all_gather(value, what)[:: self.towers]
+
+    def first_fault(self, fault: str | None) -> str | None:
+        """The same on every rank: the lowest rank's fault, if any has one."""
+        return next(filter(None, self.all_gather(fault, "the other ranks' checks")), None)
+
+    def all_gather(self, value: Any, what: str = OTHER_RANKS) -> list[Any]:
         if self.size == 1:
             return [value]
         mine = _to_bytes(value)
-        sizes = [torch.zeros(1, dtype=torch.int64) for _ in range(self.size)]
-        dist.all_gather(sizes, torch.tensor([len(mine)]))
-        longest = max(map(int, sizes))
-        parts = [mine.new_empty(longest) for _ in sizes]
-        dist.all_gather(parts, torch.nn.functional.pad(mine, (0, longest - len(mine))))
-        values = [part[: int(size)] for part, size in zip(parts, sizes, strict=True)]
-        return [_from_bytes(each) for each in values[:: self.towers]]
+        own_size = [len(mine) if rank == self.rank else 0 for rank in range(self.size)]
+        sizes = self.all_reduce_max(*own_size, what=what)
+        parts = [mine.new_empty(max(sizes)) for _ in sizes]
+        padded = torch.nn.functional.pad(mine, (0, max(sizes) - len(mine)))
+        dist.all_gather(parts, padded, self.host_group)
+        return [_from_bytes(part[:size]) for part, size in zip(parts, sizes, strict=True)]
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: Any, what: str = "the leader") -> Any:
+        """The leader's `value`."""
         if self.size == 1:
             return value
         data = _to_bytes(value if self.is_leader else None)
-        (size,) = self.all_reduce_max(len(data) * self.is_leader)
+        (size,) = self.all_reduce_max(len(data) if self.is_leader else 0, what=what)
         data = data if self.is_leader else data.new_empty(size)
-        dist.broadcast(data, 0)
+        dist.broadcast(data, 0, self.host_group)
         return value if self.is_leader else _from_bytes(data)
 
 

@@ -83,8 +83,8 @@ class OneTower:
         return _Output(inputs, classes, self.mesh)
 
 
-def _split_axis(name: str, value: Tensor, mesh: Mesh) -> int | None:
-    if mesh.towers == 1 or name == HELD_BY_BOTH or value.ndim == 0:
+def _split_axis(name: str, value: Any, mesh: Mesh) -> int | None:
+    if mesh.towers == 1 or name == HELD_BY_BOTH or getattr(value, "ndim", 0) == 0:
         return None
     return 1 if name == SPLIT_BY_INPUT else 0
 
@@ -98,12 +98,17 @@ def own_part(whole: Mapping[str, Tensor], mesh: Mesh) -> dict[str, Tensor]:
     }
 
 
-def reassembled(part: Mapping[str, Tensor], mesh: Mesh) -> dict[str, Tensor]:
-    """The inverse of `own_part`, on the CPU. Both towers must call it."""
+def reassembled(part: Mapping[str, Any], mesh: Mesh) -> dict[str, Any]:
+    """The inverse of `own_part`, as a copy on the CPU. Both towers must call it."""
     whole = {}
     for name, value in part.items():
-        axis, value = _split_axis(name, value, mesh), value.detach().cpu()
-        whole[name] = value if axis is None else torch.cat(_from_both(value, mesh), axis)
+        axis = _split_axis(name, value, mesh)
+        if axis is not None:
+            whole[name] = torch.cat(_from_both(value.detach().cpu(), mesh), axis)
+        elif isinstance(value, Tensor):
+            whole[name] = value.detach().to("cpu", copy=True)
+        else:  # a user's optimizer may count its steps in a plain number
+            whole[name] = value
     return whole
 
 

@@ -11,8 +11,8 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from trainer.system.errors import UserError
 from trainer.system.environment import local_rank, local_world_size, requested_threads
+from trainer.system.errors import UserError
 from trainer.system.processes import owns_process, usable_cores
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -157,6 +157,8 @@ def total_memory(device: torch.device) -> int:
 
 
 def place(model: nn.Module, device: torch.device) -> nn.Module:
+    if not getattr(model, "channels_last", True):  # a user's network may need the usual layout
+        return model.to(device)
     # The type stubs of torch 2.11 lack this form.
     return model.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
 

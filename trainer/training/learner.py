@@ -1,9 +1,10 @@
 """A network with its optimizer on one rank: one update at a time, and the state to resume."""
 
 import copy
-import math
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,60 +13,102 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from trainer.config.commands.train import TrainConfig
-from trainer.models.alexnet import alexnet
-from trainer.models.build import build_model, last_layer, skip_init
+from trainer.data.loading.feed import TrainingBatch
+from trainer.data.transforms.augmenter import Augmenter
+from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.data.transforms.raw_images import RawImages
+from trainer.models.anatomy import head_parameters
+from trainer.models.build import build_model, load_tensors
+from trainer.models.fusion import use_kernels, weights_stream, without_kernels
+from trainer.models.network import Network
 from trainer.models.output import as_output
-from trainer.ops.products import fast_products
+from trainer.models.randomness import skip_init
+from trainer.models.registry import MODELS, tower_count
 from trainer.parallel.ddp import broadcast_buffers, wrap_in_ddp
 from trainer.parallel.mesh import Mesh
-from trainer.parallel.towers import OneTower, gradient_norm, own_part, reassembled
-from trainer.system.hardware import Runtime, place
+from trainer.parallel.towers import OneTower, own_part, reassembled
+from trainer.system.errors import UserError
+from trainer.system.hardware import DTYPES, Runtime, Uploader, place, seed_device
 from trainer.training.ema import EMA
-from trainer.training.loss import summed_losses
+from trainer.training.execution import PLAIN, Execution, Ladder
+from trainer.training.graph import DDP_WARM_UP_STEPS, WARM_UP_STEPS, GraphedStep
+from trainer.training.loss import Objective
 from trainer.training.optimizers import Updater
+from trainer.training.step import StepInputs, TrainStep
+from trainer.training.teacher import Teacher
+from trainer.weights.bundle import Weights
+from trainer.weights.checkpoint import Checkpoint, Tensors
 
 
-def has_aux_heads(config: TrainConfig) -> bool:
-    return config.loss.aux_weight > 0 and not config.freeze
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """All that a step is built from. The settings have been worked out."""
+
+    config: TrainConfig
+    classes: list[str]
+    images_per_class: Sequence[int]
+    preprocessing: Preprocessing
+    colour_axes: Tensor | None = None
+    teachers: Sequence[Weights] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A copy of the whole network's state on the CPU, which later steps leave alone."""
+
+    model: Tensors
+    live_model: Tensors | None
+    optimizer: dict[str, dict[str, Any]]
+    lr: float
+    scaler: dict[str, Any]
 
 
 class Learner:
     def __init__(
-        self,
-        config: TrainConfig,
-        classes: int,
-        runtime: Runtime,
-        mesh: Mesh,
-        initial: Mapping[str, Tensor],
+        self, blueprint: Blueprint, runtime: Runtime, mesh: Mesh, initial: Mapping[str, Tensor]
     ) -> None:
         """Tensors that `initial` lacks are drawn from the seed, alike under any placement."""
-        self.config, self.runtime, self.mesh = config, runtime, mesh
-        torch.manual_seed(config.seed)
-        self.model = build_model(config.model, classes, has_aux_heads(config))
-        self.model.load_state_dict(initial, strict=False)
-        if mesh.towers > 1:
-            half = own_part(self.model.state_dict(), mesh)
-            with skip_init():
-                self.model = alexnet(config.model, classes, OneTower(mesh))
-            self.model.load_state_dict(half)
-        place(self.model, runtime.device)
+        self.config = config = blueprint.config
+        self.runtime = runtime
+        self.mesh = mesh
+        device = runtime.device
+        self.model = place(_drawn_model(config, len(blueprint.classes), mesh, initial), device)
         # A copy shares the mesh: its process groups cannot be copied.
         twin = copy.deepcopy(self.model, {id(mesh): mesh}) if config.average else None
         if config.sync_batchnorm and mesh.data_size > 1:
             self.model = nn.SyncBatchNorm.convert_sync_batchnorm(self.model, mesh.data_group)
         if config.freeze:
             self.model.requires_grad_(False)
-            self.model.get_submodule(last_layer(self.model)).requires_grad_(True)
-        self.average = EMA(self.model, twin, config.average or 0) if twin else None
-        self.updater = Updater(self.model, config.optimizer)
-        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
-        self.wrapped = wrap_in_ddp(self.model, mesh, config.gradient_exchange)
-        self._forward = (
-            torch.compile(self.wrapped, dynamic=False) if config.compile else self.wrapped
+            for parameter in head_parameters(config.model, self.model):
+                parameter.requires_grad_(True)
+        self.ema = None if twin is None else EMA(self.model, twin, config.average or 0)
+        self.updater = Updater(
+            self.model, config.optimizer, tower_count(config.model) // mesh.towers
         )
-        # DDP regroups its buckets after one step, and past two ranks that reorders the sums.
-        self._needs_rehearsal = mesh.data_size > 2
+        self.scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
+        self.augmenter = Augmenter(
+            blueprint.preprocessing, config.augment, blueprint.colour_axes, device
+        )
+        counts = torch.tensor(blueprint.images_per_class, device=device).clamp(min=1)
+        self.objective = Objective(config.loss, counts.log() if config.balance else None)
+        self.teacher = None
+        if blueprint.teachers:
+            temperature = config.loss.temperature
+            self.teacher = Teacher(blueprint.teachers, blueprint.classes, temperature, device)
+        self._upload = Uploader(device)
+        self.follow(Ladder([PLAIN], mesh))
         self.resume_training()
+
+    def follow(self, ladder: Ladder) -> None:
+        """From the next step on, compute as `ladder` says."""
+        self.ladder = ladder
+        self.close()
+
+    def close(self) -> None:
+        """Frees the graph, which has to go before the process group whose exchanges it holds."""
+        self._step: TrainStep | None = None
+        self._run: Callable[[StepInputs], Tensor] | None = None
+        self._shape = torch.Size()
 
     def resume_training(self) -> None:
         self.model.train()
@@ -76,90 +119,172 @@ class Learner:
 
     def model_for_validation(self) -> nn.Module:
         """Call `resume_training` afterwards."""
-        model = self.average.model if self.average else self.model
+        model = self.ema.model if self.ema else self.model
         broadcast_buffers(model, self.mesh)
         return model.eval()
 
-    def step(self, images: Tensor, labels: Tensor, step: int, lr: float) -> Tensor:
-        """Returns this rank's share of the batch's mean losses, without waiting for the device."""
-        if self._needs_rehearsal:
-            self._needs_rehearsal = False
-            self.rehearse(images, labels)
-        self._seed_dropout(step)
-        losses = self._backward(images, labels)
-        self._clip()
-        self.updater.set_lr(lr)
-        self.scaler.step(self.updater.optimizer)
-        self.scaler.update()
-        self.model.zero_grad()
-        if self.average:
-            self.average.update(step)
-        return losses
-
-    def rehearse(self, images: Tensor, labels: Tensor) -> None:
-        """A forward and backward pass that changes nothing."""
-        statistics = [buffer.clone() for buffer in self.model.buffers()]
-        self._backward(images, labels)
-        self.model.zero_grad()
-        for buffer, before in zip(self.model.buffers(), statistics, strict=True):
-            buffer.copy_(before)
-
-    def _backward(self, images: Tensor, labels: Tensor) -> Tensor:
-        count, shares = self.config.accumulate, []
-        pieces = zip(images.tensor_split(count), labels.tensor_split(count), strict=True)
-        for number, (piece, piece_labels) in enumerate(pieces, 1):
-            with self._exchanging(number == count), fast_products(self.runtime.device):
-                with self.runtime.autocast():
-                    output = as_output(self._forward(piece))
-                share = (
-                    summed_losses(output, piece_labels, self.config.loss) / self.config.batch_size
-                )
-                # DDP averages over ranks, and these shares need adding up.
-                self.scaler.scale(share[0] * self.mesh.data_size).backward()
-            shares.append(share.detach())
-        return torch.stack(shares).sum(0)
-
-    def _exchanging(self, wanted: bool) -> AbstractContextManager[None]:
-        is_ddp = isinstance(self.wrapped, DistributedDataParallel)
-        return self.wrapped.no_sync() if is_ddp and not wanted else nullcontext()  # type: ignore[operator]
-
-    def _clip(self) -> None:
-        # Under fp16 this also makes both towers skip a step when either overflows.
-        if self.config.clip_norm or (self.scaler.is_enabled() and self.mesh.towers > 1):
-            norm = gradient_norm(self.model, self.mesh)
-            limit = self.scaler.scale(torch.full_like(norm, self.config.clip_norm or math.inf))
-            factor = torch.where(norm.isfinite(), (limit / norm).clamp(max=1), math.nan)
-            gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
-            torch._foreach_mul_(gradients, factor)
-
-    def _seed_dropout(self, step: int) -> None:
-        seed = int(
-            np.random.SeedSequence([self.mesh.rank, step, self.config.seed]).generate_state(1)[0]
+    def inputs(self, batch: TrainingBatch, step: int) -> StepInputs:
+        config, mesh = self.config, self.mesh
+        values = self.augmenter.random_values(
+            config.seed, step, config.batch, mesh.data_rank, mesh.data_size
         )
-        device = self.runtime.device
-        module = (
-            torch.default_generator if device.type == "cpu" else torch.get_device_module(device)
+        on_host = torch.from_numpy(values)
+        on_device = self._upload(on_host) if values.size else batch.draws[:, :0]
+        return StepInputs(batch.pixels, batch.labels, batch.draws, on_device)
+
+    def step(self, inputs: StepInputs, step: int, lr_factor: float) -> Tensor:
+        """Returns what `TrainStep` does, without waiting for the device."""
+        self.updater.set_lr_factor(lr_factor)
+        if self.ema:
+            self.ema.set_step(step)
+        if inputs.pixels.shape != self._shape:
+            self._prepare(inputs)
+        assert self._run
+        seeds = np.random.SeedSequence([self.mesh.rank, step, self.config.seed])
+        seed_device(self.runtime.device, int(seeds.generate_state(1)[0]))  # for dropout
+        return self._run(inputs)
+
+    def _prepare(self, inputs: StepInputs) -> None:
+        """Gets ready for inputs of this shape, under the first execution that can be built."""
+        while True:
+            fault = None
+            try:
+                with self.unchanged():
+                    self._warm_up(self.ladder.current, inputs)
+            except (UserError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:  # Triton, Inductor and a capture each raise their own
+                if not self.ladder.can_give_way:
+                    raise
+                fault = summary_of(error)
+            if not (self.ladder.can_give_way and self.ladder.gave_way(fault)):
+                self._shape = inputs.pixels.shape
+                return
+            self.close()
+
+    def _warm_up(self, execution: Execution, inputs: StepInputs) -> None:
+        is_new = self._step is None
+        self._run = None  # an earlier crop's graph frees its memory first
+        self._step = self._run = self._step or self.build_step(execution, inputs)
+        if execution.graph:
+            steps = DDP_WARM_UP_STEPS if is_new and self.mesh.data_size > 1 else WARM_UP_STEPS
+            self._run = GraphedStep(self._step, inputs, self._capture_stream, steps)
+        elif execution.compiled or (is_new and self.mesh.data_size > 2):
+            # DDP regroups its buckets after one step, and past two ranks that reorders the sums.
+            self._step.backward(inputs)
+
+    def build_step(self, execution: Execution, example: StepInputs) -> TrainStep:
+        without_kernels(self.model)
+        has_unused = self.mesh.data_size > 1 and self._has_unused_parameters(example)
+        stream = self._capture_stream if execution.graph else None
+        if execution.kernels:
+            use_kernels(self.model, DTYPES[self.runtime.precision], side_streams=execution.graph)
+            # Gradients accumulate, and their exchange starts, on the stream that DDP is built on.
+            stream = weights_stream(self.runtime.device) if execution.graph else None
+        replica = wrap_in_ddp(
+            self.model, self.mesh, self.config.gradient_exchange, has_unused, stream
         )
-        module.manual_seed(seed)
+        run = torch.compile(replica, dynamic=False) if execution.compiled else replica
 
-    def state_dict(self) -> dict[str, Any]:
-        """The whole network's, on the CPU. Under the split, both towers must call it."""
-        mesh, live = self.mesh, reassembled(self.model.state_dict(), self.mesh)
-        return {
-            "model": reassembled(self.average.model.state_dict(), mesh) if self.average else live,
-            "live_model": live if self.average else None,
-            "optimizer": {
-                kind: reassembled(each, mesh) for kind, each in self.updater.buffers.items()
-            },
-            "rate": self.updater.lr,
-            "scaler": self.scaler.state_dict(),
-        }
+        def forward(images: RawImages) -> Any:
+            return run(images if execution.kernels else images.normalized())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.model.load_state_dict(own_part(state["live_model"] or state["model"], self.mesh))
-        if self.average:
-            self.average.model.load_state_dict(own_part(state["model"], self.mesh))
-        buffers = {kind: own_part(each, self.mesh) for kind, each in state["optimizer"].items()}
-        self.updater.restore(state["rate"], buffers)
-        if state["scaler"]:
-            self.scaler.load_state_dict(state["scaler"])
+        is_ddp = isinstance(replica, DistributedDataParallel)
+        return TrainStep(
+            config=self.config,
+            runtime=self.runtime,
+            mesh=self.mesh,
+            augmenter=self.augmenter.with_kernel() if execution.kernels else self.augmenter,
+            model=self.model,
+            forward=forward,
+            no_sync=replica.no_sync if is_ddp else nullcontext,  # type: ignore[arg-type]
+            teacher=self.teacher,
+            objective=self.objective,
+            scaler=self.scaler,
+            optimizer=self.updater.optimizer,
+            ema=self.ema,
+        )
+
+    @cached_property
+    def _capture_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self.runtime.device, priority=-1)
+
+    def _has_unused_parameters(self, example: StepInputs) -> bool:
+        if isinstance(self.model, Network):
+            return False
+        images, _ = self.augmenter(*(tensor[:2] for tensor in example))
+        logits, aux = as_output(self.model(images.normalized()))
+        total = torch.stack([head.sum() for head in (logits, *aux)]).sum()
+        gradients = torch.autograd.grad(
+            total, list(self.updater.trained.values()), allow_unused=True
+        )
+        return any(gradient is None for gradient in gradients)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Whatever runs inside leaves no trace in the weights, statistics, optimizer or average."""
+        tensors = list(self.model.buffers())
+        if self.ladder.current.graph:  # only a graph's warm-up makes updates
+            tensors = self.tensors()
+        before = [tensor.to("cpu", copy=True) for tensor in tensors]
+        try:
+            yield
+        finally:
+            self.model.zero_grad()
+            for tensor, value in zip(tensors, before, strict=True):
+                tensor.copy_(value)
+
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes."""
+        models = [self.model, self.ema.model] if self.ema else [self.model]
+        found: list[Any] = [t for model in models for t in (*model.parameters(), *model.buffers())]
+        found += [value for kind in self.updater.state_dict().values() for value in kind.values()]
+        return [value.detach() for value in found if isinstance(value, Tensor)]
+
+    def weights_are_finite(self) -> bool:
+        # Other buffers may hold infinities on purpose, as attention masks do.
+        statistics = [value for name, value in self.model.named_buffers() if ".running_" in name]
+        sums = [tensor.detach().sum() for tensor in (*self.model.parameters(), *statistics)]
+        return bool(torch.stack(sums).isfinite().all())
+
+    def snapshot(self) -> Snapshot:
+        """Under the split, both towers must call it."""
+        live = reassembled(self.model.state_dict(), self.mesh)
+        optimizer = self.updater.state_dict()
+        return Snapshot(
+            model=reassembled(self.ema.model.state_dict(), self.mesh) if self.ema else live,
+            live_model=live if self.ema else None,
+            optimizer={kind: reassembled(values, self.mesh) for kind, values in optimizer.items()},
+            lr=self.updater.lr,
+            scaler=self.scaler.state_dict(),
+        )
+
+    def restore(self, saved: Checkpoint) -> None:
+        state, mesh = saved.training, self.mesh
+        assert state
+        load_tensors(self.model, own_part(state.live_model or saved.model, mesh))
+        if self.ema:
+            load_tensors(self.ema.model, own_part(saved.model, mesh))
+        optimizer = {kind: own_part(values, mesh) for kind, values in state.optimizer.items()}
+        self.updater.load_state_dict(optimizer, state.rate)
+        if state.scaler:
+            self.scaler.load_state_dict(state.scaler)
+
+
+def summary_of(error: Exception) -> str:
+    first_line = next(filter(None, str(error).splitlines()), "")
+    return f"{type(error).__name__}: {first_line[:200]}"
+
+
+def _drawn_model(
+    config: TrainConfig, classes: int, mesh: Mesh, initial: Mapping[str, Tensor]
+) -> nn.Module:
+    torch.default_generator.manual_seed(config.seed)
+    model = build_model(config.model, classes, config.has_aux_heads)
+    load_tensors(model, initial)
+    if mesh.towers == 1:
+        return model
+    with skip_init():
+        tower = MODELS[config.model.name].build_tower(config.model, classes, OneTower(mesh))
+    load_tensors(tower, own_part(model.state_dict(), mesh))
+    return tower

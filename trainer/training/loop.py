@@ -1,66 +1,42 @@
 """The training loop: the same for every model, placement and layout."""
 
 import math
-import os
 import signal
 import time
-from dataclasses import asdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.config.setting import as_dict
-from trainer.data.loading.feed import training_batches
-from trainer.data.loading.source import BatchSource, open_source
+from trainer.data.loading.feed import TrainingBatch, training_batches
+from trainer.data.loading.kept import kept_views
+from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
-from trainer.data.transforms.colour import TrainingInput
-from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.classifier import Classifier, Inference
+from trainer.evaluation.ranking import merit
 from trainer.evaluation.scoring import score
-from trainer.parallel.mesh import Mesh
 from trainer.system.errors import Interrupted, UserError
-from trainer.system.hardware import Runtime, choose_runtime, tune_process
-from trainer.system.processes import on_stop_signal
-from trainer.training import run_folder
+from trainer.system.hardware import Runtime
 from trainer.training.learner import Learner
-from trainer.training.memory import check_host_memory, explaining_out_of_memory
-from trainer.training.monitor import Monitor, announce, monitoring
+from trainer.training.monitor import Monitor
+from trainer.training.resume import given_record, resume_command, saved_settings
+from trainer.training.run_folder import BackgroundSaver
 from trainer.training.schedule import lr_factor
 from trainer.training.setup import Job
 from trainer.training.state import Progress
-from trainer.weights.checkpoint import LAST, Checkpoint
+from trainer.training.watchdog import Watchdog
+from trainer.weights.checkpoint import LAST, Checkpoint, TrainingState
 
-# Losses are read from the device, which waits for it, only this often.
+# Reading the losses makes the device wait. That is done after this many steps, if they took a
+# second or more, and otherwise after this many seconds.
 REPORT_STEPS, REPORT_SECONDS = 25, 5
+NOT_VALIDATED = dict.fromkeys(("top1", "top5", "loss", "images", "balanced_top1", "unreadable"))
 
 
-def train_rank(mesh: Mesh, job: Job) -> list[dict[str, Any]]:
-    """Returns the lines of metrics.jsonl."""
-    config, signals = job.config, list[int]()
-    with on_stop_signal(signals.append), explaining_out_of_memory(config):
-        runtime = choose_runtime(config.device, config.precision)
-        tune_process(runtime)
-        progress = Progress.restore(job.start.get("progress"))
-        announce(job, progress.step)
-        with open_source(job.splits.train, config.data, runtime.device) as source:
-            learner = Learner(
-                config, len(job.splits.train.classes), runtime, mesh, job.start["model"]
-            )
-            if "progress" in job.start:
-                learner.load_state_dict(job.start)
-            # The whole network's weights and momentum are not needed again.
-            for key in ("model", "live_model", "optimizer"):
-                job.start.pop(key, None)
-            check_host_memory(
-                learner, job.sampler.crop, int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-            )
-            if mesh.is_leader:
-                run_folder.write_config(job.folder, config)
-            with monitoring(job, progress.step, mesh.is_leader) as monitor:
-                Loop(job, learner, source, monitor, progress, signals).run()
-    return progress.history
+class Diverged(UserError):
+    """The message is the cause, a semicolon, and the way to go on."""
 
 
 class Loop:
@@ -70,143 +46,203 @@ class Loop:
         learner: Learner,
         source: BatchSource,
         monitor: Monitor,
+        saver: BackgroundSaver,
         progress: Progress,
         signals: list[int],
     ) -> None:
-        self.job, self.config, self.sampler, self.mesh = job, job.config, job.sampler, learner.mesh
-        self.learner, self.source, self.monitor = learner, source, monitor
-        self.progress, self.signals = progress, signals
-        preprocessing = Preprocessing(**job.start["preprocessing"])
-        self.to_input = TrainingInput(
-            preprocessing, job.config.augment, job.start["colour_axes"], source.device
-        )
+        self.job = job
+        self.config = job.config
+        self.sampler = job.sampler
+        self.mesh = learner.mesh
+        self.learner = learner
+        self.source = source
+        self.validation_source = kept_views(source, job.splits.val)
+        self.monitor = monitor
+        self.saver = saver
+        self.progress = progress
+        self.signals = signals
+        self.watchdog = Watchdog(source.device, self.mesh.size)
         self.bad_train = UnreadableFiles(job.splits.train, self.config.data.max_unreadable)
         self.bad_val = UnreadableFiles(job.splits.val, self.config.data.max_unreadable)
         self.bad_train.rows.update(progress.unreadable)
         # Since the last report:
-        self.losses: list[Tensor] = []
+        self.measures: list[Tensor] = []
         self.failures: dict[int, str] = {}
         self.waited = 0.0
-        self.reported_at = self.saved_at = time.monotonic()
+        self.reported_at = self.saved_at = self.clocked_at = time.monotonic()
 
     def run(self) -> None:
-        while len(self.progress.history) < self.config.epochs:
-            if self.progress.epoch.steps < self.sampler.steps_per_epoch:
-                self.train_epoch()
-            scores = self.validate()
-            lr = self.learner.updater.lr
-            line = self.progress.close_epoch(lr, self.config.batch_size, scores)
+        progress, config = self.progress, self.config
+        batches = self.next_batches()
+        while not progress.is_finished(config):
+            if progress.epoch.steps < self.sampler.steps_per_epoch:
+                self.train_epoch(batches)
+                batches = self.next_batches()  # these load during the validation
+            epoch = len(progress.history) + 1
+            is_due = epoch % config.eval_every == 0 or epoch == config.epochs
+            scores = self.validate() if is_due else NOT_VALIDATED
+            self.clock()
+            line = progress.close_epoch(self.learner.updater.lr, config.batch, scores)
             if state := self.save():
-                self.monitor.epoch(line, state["model"])
+                self.monitor.epoch(line, state.model)
+        self.saver.wait()
+        # A sweep or the next fold must not start after a signal during the last save.
+        (stop,) = self.mesh.all_reduce_max(self.signal_number, what="the last save")
+        if stop:
+            self.stop(stop)
 
-    def train_epoch(self) -> None:
-        progress, sampler, peak = self.progress, self.sampler, self.config.optimizer.lr or 0
-        top1 = [line["val_top1"] for line in progress.history]
+    def next_batches(self) -> Iterator[TrainingBatch]:
+        step, mesh = self.progress.step, self.mesh
+        if step >= self.sampler.steps:
+            return iter(())
+        train = self.job.splits.train
+        return training_batches(
+            self.source, train, self.sampler, step, mesh.data_rank, mesh.data_size
+        )
+
+    def train_epoch(self, batches: Iterator[TrainingBatch]) -> None:
+        progress, sampler = self.progress, self.sampler
+        top1 = [merit(line, "top1") for line in progress.validated()]
         self.learner.resume_training()
         self.reported_at = time.monotonic()
-        batches = training_batches(
-            self.source,
-            self.job.splits.train,
-            sampler,
-            progress.step,
-            self.mesh.data_rank,
-            self.mesh.data_size,
-        )
-        for pixels, labels, draws, failures, waited in batches:
-            images = self.to_input(pixels, draws).normalized()
+        for batch in batches:
             step = progress.step
+            inputs = self.learner.inputs(batch, step)
             if step % sampler.steps_per_epoch == 0:
-                self.monitor.samples(images, step)
+                self.monitor.samples(self.learner.augmenter, inputs, step)
             factor = lr_factor(
-                self.config.schedule, step, sampler.steps, sampler.steps_per_epoch, top1
+                self.config.schedule,
+                step,
+                sampler.steps,
+                sampler.steps_per_epoch,
+                top1,
+                progress.schedule_start,
             )
-            self.losses.append(self.learner.step(images, labels, step, peak * factor))
-            self.failures |= failures
-            self.waited += waited
+            self.measures.append(self.learner.step(inputs, step, factor))
+            self.watchdog.stepped()
+            self.waited += batch.waited
+            self.failures |= batch.failures
             progress.step += 1
             self.monitor.stepped()
             self.pause()
         self.report()
 
+    @property
+    def signal_number(self) -> int:
+        return self.signals[0] if self.signals else 0
+
     def pause(self) -> None:
         """Between steps: report, save or stop, on all ranks together if any one wants to."""
+        self.saver.raise_if_failed()
         now = time.monotonic()
+        patience = 1 if len(self.measures) >= REPORT_STEPS else REPORT_SECONDS
         stop, save, report = self.mesh.all_reduce_max(
-            self.signals[0] if self.signals else 0,
+            self.signal_number,
             now - self.saved_at >= 60 * self.config.save_minutes,
-            now - self.reported_at >= REPORT_SECONDS or len(self.losses) >= REPORT_STEPS,
+            now - self.reported_at >= patience,
         )
         if stop or save or report:
             self.report()
         if stop or save:
             self.save()
         if stop:
-            self.mesh.all_reduce_max(0)  # nobody leaves before the leader has saved
-            raise Interrupted(
-                stop,
-                f"{signal.Signals(stop).name}: saved at step {self.progress.step:,}; the same "
-                f"command with output={self.job.folder} continues",
-            )
+            self.stop(stop)
+
+    def stop(self, signal_number: int) -> None:
+        self.saver.wait()
+        self.mesh.all_reduce_max(0, what="the leader's save")  # nobody leaves before that
+        raise Interrupted(
+            signal_number,
+            f"{signal.Signals(signal_number).name}: saved at step {self.progress.step:,}; the same "
+            f"command with output={self.job.folder} continues",
+        )
+
+    def clock(self) -> None:
+        now = time.monotonic()
+        self.progress.epoch.wall_seconds += now - self.clocked_at
+        self.clocked_at = now
 
     def report(self) -> None:
-        if not self.losses:
+        if not self.measures:
             return
-        mine = torch.stack(self.losses).cpu(), self.failures, self.waited
+        self.watchdog.wait()
+        mine = torch.stack(self.measures).cpu(), self.failures, self.waited
         shares, failures, waits = zip(*self.mesh.gather(mine), strict=True)
-        losses = torch.stack(shares).double().sum(0).numpy()
-        if (bad := np.flatnonzero(~np.isfinite(losses).all(1))).size:
-            raise self._diverged("loss", self.progress.step - len(losses) + int(bad[0]) + 1)
+        measures = torch.stack(shares).double().sum(0).numpy()
+        if (bad := np.flatnonzero(~np.isfinite(measures).all(1))).size:
+            raise self._diverged("loss", self.progress.step - len(measures) + int(bad[0]) + 1)
         for theirs in failures:
             self.bad_train.add(theirs)
-        now, totals = time.monotonic(), self.progress.epoch
-        for row in losses:
-            totals.add(row.tolist())
-        totals.seconds += now - self.reported_at
-        totals.waited += max(waits)
         self.progress.unreadable = sorted(self.bad_train.rows)
-        lr = self.learner.updater.lr
-        self.monitor.steps(self.progress.step, losses, lr, now - self.reported_at, max(waits))
-        self.losses, self.failures, self.waited, self.reported_at = [], {}, 0.0, now
+        seconds, totals = time.monotonic() - self.reported_at, self.progress.epoch
+        for accuracy, *losses in measures.tolist():
+            totals.add(accuracy, losses)
+        totals.seconds += seconds
+        totals.waited += max(waits)
+        self.monitor.steps(measures, self.learner.updater.lr, seconds, max(waits))
+        self.measures, self.failures, self.waited = [], {}, 0.0
+        self.reported_at += seconds
 
     def validate(self) -> dict[str, Any]:
         """In fp32, so that `eval` gives the same score."""
-        preprocessing = Preprocessing(**self.job.start["preprocessing"])
-        classifier = Classifier(self.learner.model_for_validation(), preprocessing)
-        inference = Inference([classifier], Runtime(self.learner.runtime.device, "fp32"))
-        scores = score(inference, self.bad_val, self.source, self.mesh, self.pause)
+        model = self.learner.model_for_validation()
+        classifier = Classifier(model, self.job.blueprint.preprocessing)
+        inference = Inference([classifier], Runtime(self.source.device, "fp32"))
+        copies = self.job.splits.val_copies
+        scores = score(
+            inference, self.bad_val, self.validation_source, self.mesh, self.pause, copies
+        )
         summary = scores.summary()
         if not math.isfinite(summary["loss"]):
             raise self._diverged("validation loss", self.progress.step)
         return summary | {"unreadable": len(scores.unreadable)}
 
     def save(self) -> Checkpoint | None:
-        """Returns what the leader saved."""
-        job, progress = self.job, self.progress
-        state = self.learner.state_dict() if self.mesh.data_rank == 0 else {}
+        """Starts a write, and returns what the leader is saving."""
         # The last step's loss was finite, but the update after it need not have been.
-        weights = (state.get("live_model") or state.get("model", {})).values()
-        if self.mesh.all_reduce_max(not all(each.sum().isfinite() for each in weights))[0]:
-            raise self._diverged("update", progress.step)
-        if self.mesh.is_leader:
-            state |= {
-                "classes": job.splits.train.classes,
-                "config": as_dict(self.config),
-                "preprocessing": job.start["preprocessing"],
-                "colour_axes": job.start["colour_axes"],
-                "held_out": job.splits.val.names() if job.splits.val.held_out else [],
-                "fingerprint": job.fingerprint,
-                "hardware": job.hardware,
-                "epoch": len(progress.history),
-                "step": progress.step,
-                "progress": asdict(progress),
-            }
-            run_folder.save(job.folder, state)
+        if self.mesh.all_reduce_max(not self.learner.weights_are_finite())[0]:
+            raise self._diverged("update", self.progress.step)
+        self.saver.wait()  # so that only one snapshot is ever held
+        snapshot = self.learner.snapshot() if self.mesh.data_rank == 0 else None
+        self.clock()
         self.saved_at = time.monotonic()
-        return state if self.mesh.is_leader else None
-
-    def _diverged(self, what: str, step: int) -> UserError:
-        last = self.job.folder / LAST
-        kept = f"; {last} is the last good checkpoint" if last.exists() else ""
-        return UserError(
-            f"the {what} is not finite at step {step:,}; lower optimizer.lr or set clip_norm{kept}"
+        if not (snapshot and self.mesh.is_leader):
+            return None
+        blueprint, splits = self.job.blueprint, self.job.splits
+        state = Checkpoint(
+            model=snapshot.model,
+            classes=blueprint.classes,
+            config=saved_settings(self.config),
+            preprocessing=blueprint.preprocessing.as_dict(),
+            held_out=splits.val.names() if splits.val.held_out else [],
+            data_record=splits.record(),
+            epoch=len(self.progress.history),
+            step=self.progress.step,
+            training=TrainingState(
+                live_model=snapshot.live_model,
+                optimizer=snapshot.optimizer,
+                rate=snapshot.lr,
+                scaler=snapshot.scaler,
+                progress=self.progress.as_dict(),
+                colour_axes=blueprint.colour_axes,
+                fingerprint=splits.fingerprint,
+                hardware=self.job.hardware,
+                given=given_record(self.config),
+            ),
         )
+        self.saver.start(state)
+        return state
+
+    def _diverged(self, what: str, step: int) -> Diverged:
+        self.saver.wait()
+        optimizer, last = self.config.optimizer, self.job.folder / LAST
+        lower = [f"optimizer.lr={(optimizer.lr or 0) / 10:.3g}"]
+        if optimizer.name == "muon":
+            lower.append(f"optimizer.muon_lr={optimizer.muon_lr / 10:.3g}")
+        advice = f"run the same command with {' '.join(lower)}, or set clip_norm"
+        if last.exists():
+            advice = (
+                f"{last} is the last good checkpoint, and a lower rate or clip_norm can go on from "
+                f"it: {resume_command(self.config, *lower)}"
+            )
+        return Diverged(f"the {what} is not finite at step {step:,}; {advice}")

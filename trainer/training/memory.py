@@ -3,14 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-import psutil
 import torch
 from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
+from trainer.data.loading.kept import available_host_memory
+from trainer.system.environment import local_world_size
 from trainer.system.errors import UserError
 from trainer.training.learner import Learner
+from trainer.training.resume import resume_command
+from trainer.weights.checkpoint import LAST
 
 # No network here keeps more than this for each input pixel.
 _MOST_BYTES_PER_PIXEL = 5000
@@ -20,7 +24,10 @@ _OVERHEAD = 1.3
 
 def _advice(config: TrainConfig, factor: int) -> str:
     passes = config.accumulate * factor
-    return f"accumulate={passes} keeps batch_size={config.batch_size} in {passes} smaller passes"
+    advice = f"accumulate={passes} keeps batch_size={config.batch} in {passes} smaller passes"
+    if config.output and Path(config.output, LAST).exists():
+        return f"{advice}: {resume_command(config, f'accumulate={passes}')}"
+    return advice
 
 
 @contextmanager
@@ -35,12 +42,12 @@ def explaining_out_of_memory(config: TrainConfig) -> Iterator[None]:
         raise
 
 
-def check_host_memory(learner: Learner, crop: int, local_ranks: int) -> None:
+def check_host_memory(learner: Learner, crop: int) -> None:
     """Linux kills a process that outgrows memory without a word, so on a CPU look first."""
-    config, available = learner.config, psutil.virtual_memory().available
-    images = config.batch_size / learner.mesh.data_size / config.accumulate
+    config, available = learner.config, available_host_memory()
+    images = config.batch / learner.mesh.data_size / config.accumulate
     # The same on every rank, because under the split the trial below is a collective.
-    budget = -learner.mesh.all_reduce_max(-available // local_ranks)[0]
+    budget = -learner.mesh.all_reduce_max(-available // local_world_size())[0]
     if learner.runtime.device.type != "cpu" or images * crop**2 * _MOST_BYTES_PER_PIXEL < budget:
         return
     needed = _OVERHEAD * images * _saved_bytes_per_image(learner, crop)

@@ -1,135 +1,189 @@
-"""What a run shows: its opening lines, the progress bar, warnings and TensorBoard."""
+"""What a run shows while it trains: the progress bar, warnings, curves and pictures."""
 
-import textwrap
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.analysis.filters import first_layer
-from trainer.evaluation.scoring import describe
-from trainer.system.console import progress, say
-from trainer.training.run_folder import TENSORBOARD, config_text
+from trainer.data.pack.advice import pack_advice
+from trainer.data.sampler import Sampler
+from trainer.data.transforms.augmenter import Augmenter
+from trainer.evaluation.ranking import summary_in
+from trainer.evaluation.scoring import describe_scores
+from trainer.system import console
+from trainer.system.console import say
+from trainer.training.loggers import Loggers
+from trainer.training.resume import saved_settings
 from trainer.training.setup import Job
+from trainer.training.state import Line, Progress
+from trainer.training.step import StepInputs
 
 # The loss is compared with chance from this step on, or from half-way through a shorter run.
 PATIENCE_STEPS, WINDOW_STEPS, NEAR_CHANCE = 2000, 50, 0.98
+# A network that has learnt something makes at most this share of the commonest class's mistakes.
+LEARNT = 0.5
 SLOW_LOADER_SHARE = 0.25
+# Relative to a training step, a forward pass costs about this much.
+VALIDATION_COST = 1 / 3
+SAMPLES, SAMPLE_SIDE, SAMPLE_COLUMNS = 16, 112, 8
 
 
 @contextmanager
-def monitoring(job: Job, step: int, is_leader: bool) -> Iterator["Monitor"]:
-    writer: Any = _Nowhere()
-    if is_leader:
-        from torch.utils.tensorboard import SummaryWriter
-
-        # What a killed run logged after its last checkpoint is about to happen again.
-        writer = SummaryWriter(str(job.folder / TENSORBOARD), purge_step=step + 1)
-    batch = job.config.batch_size
-    try:
-        with progress(
-            "train", job.sampler.steps * batch, initial=step * batch, smoothing=0.1
-        ) as bar:
-            yield Monitor(job, writer, bar)
-    finally:
-        writer.close()
-
-
-class _Nowhere:
-    def __getattr__(self, name: str) -> Any:
-        return lambda *arguments, **options: None
-
-
-def announce(job: Job, step: int) -> None:
-    config, train, sampler = job.config, job.splits.train, job.sampler
-    model, optimizer = config.model.arch or config.model.name, config.optimizer
-    passes = f" in {config.accumulate} passes" if config.accumulate > 1 else ""
-    compiled = ", compiled" * bool(config.compile)
-    say(f"model: {model} at {sampler.crop} px on {job.hardware}{compiled}")
-    say(f"data: {len(train):,} + {len(job.splits.val):,} images in {len(train.classes):,} classes")
-    say(
-        f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, "
-        f"batch {config.batch_size}{passes}, "
-        f"{optimizer.name} at rate {optimizer.lr:.4g} ({config.schedule.name})"
+def monitoring(
+    job: Job, progress: Progress, device: torch.device, is_leader: bool
+) -> Iterator["Monitor"]:
+    config = job.config
+    loggers = Loggers(
+        config.log if is_leader else (), job.folder, saved_settings(config), progress.step
     )
-    say(f"run folder: {job.folder}" + (f", resuming at step {step:,}" if step else ""))
+    total, done = job.sampler.steps * config.batch, progress.step * config.batch
+    with closing(loggers), console.progress("train", total, initial=done, smoothing=0.1) as bar:
+        yield Monitor(job, progress, device, loggers, bar)
+
+
+def mean_area(sampler: Sampler, first_step: int = 0) -> float:
+    """Of the crops from `first_step` on, as a share of the full crop's."""
+    steps = range(first_step, sampler.steps, max(1, sampler.steps // 1000))
+    return float(np.mean([(sampler.crop_at(step) / sampler.crop) ** 2 for step in steps]))
 
 
 class Monitor:
-    def __init__(self, job: Job, writer: Any, bar: Any) -> None:
-        self.config, self.sampler, self.writer, self.bar = job.config, job.sampler, writer, bar
-        shares = np.bincount(job.splits.train.labels) / len(job.splits.train)
-        # The loss of a network that knows only how common each class is.
-        self.chance = float(
-            -(shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)).sum()
+    def __init__(
+        self, job: Job, progress: Progress, device: torch.device, loggers: Loggers, bar: Any
+    ) -> None:
+        self.job = job
+        self.config = job.config
+        self.sampler = job.sampler
+        self.progress = progress
+        self.device = device
+        self.loggers = loggers
+        self.bar = bar
+        self.recent: deque[np.ndarray] = deque(
+            maxlen=max(1, min(WINDOW_STEPS, self.sampler.steps // 4))
         )
-        self.recent: deque[float] = deque(maxlen=max(1, min(WINDOW_STEPS, self.sampler.steps // 4)))
-        self.warned: set[str] = set()
-        # Indented, so that TensorBoard shows users' paths as text and not as Markdown.
-        writer.add_text("config", textwrap.indent(config_text(job.config), "    "), 0)
+        self.reports = 0
+        self.said: set[str] = set()
 
     def stepped(self) -> None:
-        self.bar.update(self.config.batch_size)
+        self.bar.update(self.config.batch)
 
-    def samples(self, images: Tensor, step: int) -> None:
-        shown = images[:16].float().cpu()
-        scaled = (shown - shown.min()) / (shown.max() - shown.min() + 1e-9)
-        self.writer.add_images(
-            "augmented", torch.nn.functional.interpolate(scaled, 112, mode="area"), step + 1
-        )
+    def samples(self, augmenter: Augmenter, inputs: StepInputs, step: int) -> None:
+        def draw() -> np.ndarray:
+            images, _ = augmenter(*(tensor[:SAMPLES] for tensor in inputs))
+            return _grid(images.normalized().float().cpu())
 
-    def steps(
-        self, step: int, losses: np.ndarray, lr: float, seconds: float, waited: float
-    ) -> None:
-        """`losses` has a row for each step since the last call."""
-        total, main, *aux = losses.mean(0)
+        self.loggers.image("augmented", draw, step + 1)
+
+    def steps(self, measures: np.ndarray, lr: float, seconds: float, waited: float) -> None:
+        """`measures` has a row for each step since the last call, in the order of `Objective`."""
+        step, rate = self.progress.step, len(measures) * self.config.batch / seconds
+        accuracy, total, main, *aux = measures.mean(0).tolist()
         values = {
             "loss/total": total,
             "loss/main": main,
             **{f"loss/aux{number}": loss for number, loss in enumerate(aux, 1)},
+            "train/top1": 100 * accuracy,
             "train/lr": lr,
-            "speed/images_per_second": len(losses) * self.config.batch_size / seconds,
+            "speed/images_per_second": rate,
             "speed/data_wait": waited / seconds,
         }
-        for name, value in values.items():
-            self.writer.add_scalar(name, value, step)
+        self.loggers.scalars(values, step)
         epoch = (step - 1) // self.sampler.steps_per_epoch + 1
         self.bar.set_description(f"epoch {epoch}/{self.config.epochs}", refresh=False)
         self.bar.set_postfix_str(f"loss {main:.3f}", refresh=False)
-        self.recent.extend(losses[:, 1])
-        is_late = step >= min(PATIENCE_STEPS, self.sampler.steps // 2 + 1)
-        if is_late and np.mean(self.recent) > NEAR_CHANCE * self.chance:
-            self._warn_once(
-                "chance",
-                f"after {step:,} steps the loss ({np.mean(self.recent):.2f}) is no better than "
-                f"chance ({self.chance:.2f}); check the labels, or try another optimizer.lr",
-            )
+        self.recent.extend(measures)
+        self._compare_with_chance(step)
+        self.reports += 1
+        # The first report holds the start-up, but a short epoch has no other.
+        ends_an_epoch = step % self.sampler.steps_per_epoch == 0
+        if (self.reports > 1 or ends_an_epoch) and step < self.sampler.steps:
+            self._tell_expected_time(step, rate)
+        if self.reports > 1 and self.device.type == "cuda":
+            self._blame_loader(rate, waited / seconds)
 
-    def epoch(self, line: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
-        for name in ("loss", "top1", "top5"):
-            if line[f"val_{name}"] is not None:
-                self.writer.add_scalar(f"val/{name}", line[f"val_{name}"], line["step"])
-        picture = first_layer(self.config.model, weights).picture
-        self.writer.add_image("filters", picture, line["step"], dataformats="HWC")
-        self.writer.flush()
-        left_out = f" ({line['val_unreadable']} unreadable)" if line["val_unreadable"] else ""
-        say(
-            f"epoch {line['epoch']}/{self.config.epochs}: loss {line['train_loss']:.3f}, "
-            f"{describe(line['val_top1'], line['val_top5'], line['val_images'])}{left_out}, "
-            f"{line['images_per_second']:,.0f} img/s"
+    def epoch(self, line: Line, weights: Mapping[str, Tensor]) -> None:
+        names = ("loss", "top1", "top5", "balanced_top1")
+        scores = {f"val/{name}": line[f"val_{name}"] for name in names}
+        measured = {name: value for name, value in scores.items() if value is not None}
+        if measured:
+            self.loggers.scalars(measured, line["step"])
+        model = self.config.model
+        self.loggers.image("filters", lambda: first_layer(model, weights).picture, line["step"])
+        parts = [f"loss {line['train_loss']:.3f}"]
+        if measured:
+            left_out = f" ({line['val_unreadable']} unreadable)" if line["val_unreadable"] else ""
+            parts.append(describe_scores(summary_in(line)) + left_out)
+        parts.append(f"{line['images_per_second']:,.0f} img/s")
+        say(f"epoch {line['epoch']}/{self.config.epochs}: {', '.join(parts)}")
+        self._blame_loader(line["images_per_second"], line["data_wait"])
+
+    def _compare_with_chance(self, step: int) -> None:
+        if step < min(PATIENCE_STEPS, self.sampler.steps // 2 + 1):
+            return
+        counts, smoothing = (
+            np.array(self.job.blueprint.images_per_class),
+            self.config.loss.label_smoothing,
         )
-        if line["data_wait"] > SLOW_LOADER_SHARE:
-            self._warn_once(
-                "loader",
-                f"the loader is the limit: {line['data_wait']:.0%} of the time went on waiting "
-                "for data; raise data.workers, or train on the output of `trainer pack`",
+        shares = counts[counts > 0] / counts.sum()
+        # The loss of a network that knows only how common each class is.
+        targets = (1 - smoothing) * shares + smoothing / len(counts)
+        chance = float(-(targets * np.log(targets)).sum())
+        accuracy, _, loss, *_ = np.mean(self.recent, 0)
+        has_learnt = 1 - accuracy < LEARNT * (1 - shares.max())
+        # Another loss, or a teacher's, has a level of its own.
+        is_comparable = self.config.loss.name == "cross_entropy" and not self.config.teacher
+        if is_comparable and loss > NEAR_CHANCE * chance and not has_learnt:
+            self._say_once(
+                "chance",
+                f"warning: after {step:,} steps the loss ({loss:.2f}) is no better than chance "
+                f"({chance:.2f}); check the labels, or start a new run with another optimizer.lr",
             )
 
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self.warned:
-            self.warned.add(topic)
-            say(f"warning: {message}")
+    def _tell_expected_time(self, step: int, rate: float) -> None:
+        if "time" in self.said:
+            return
+        sampler, config = self.sampler, self.config
+        area_now = (sampler.crop_at(step - 1) / sampler.crop) ** 2
+        trained = (sampler.steps - step) * config.batch * mean_area(sampler, step)
+        validations = -(-(config.epochs - len(self.progress.history)) // config.eval_every)
+        scored = validations * len(self.job.splits.val) * VALIDATION_COST
+        left = timedelta(seconds=round((trained + scored) / area_now / rate))
+        self._say_once("time", f"expected time: about {left} more")
+
+    def _blame_loader(self, rate: float, waiting: float) -> None:
+        if waiting <= SLOW_LOADER_SHARE or "loader" in self.said:
+            return
+        advice = pack_advice(
+            self.job.splits.train,
+            self.config.data,
+            self.device,
+            images_left=(self.sampler.steps - self.progress.step) * self.config.batch,
+            rate=rate,
+            step_rate=rate / max(0.01, 1 - waiting),
+        )
+        self._say_once(
+            "loader",
+            f"warning: the loader is the limit: {waiting:.0%} of the time went on waiting for "
+            f"data; {advice or 'more cores or a faster disk would help'}",
+        )
+
+    def _say_once(self, topic: str, message: str) -> None:
+        if topic not in self.said:
+            self.said.add(topic)
+            say(message)
+
+
+def _grid(images: Tensor) -> np.ndarray:
+    """[N, 3, H, W] on any scale -> one uint8 picture."""
+    scaled = 255 * (images - images.min()) / (images.max() - images.min() + 1e-9)
+    cells = F.interpolate(scaled, SAMPLE_SIDE, mode="area")
+    cells = F.pad(cells, (1, 1, 1, 1, 0, 0, 0, -len(cells) % SAMPLE_COLUMNS))
+    rows = cells.unflatten(0, (-1, SAMPLE_COLUMNS)).permute(0, 3, 1, 4, 2)
+    return rows.flatten(0, 1).flatten(1, 2).byte().numpy()

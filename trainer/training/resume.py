@@ -1,56 +1,172 @@
-"""Whether a command continues the run in its folder, or is another experiment."""
+"""Whether a command continues the run in its folder, and with which settings."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trainer.config.commands.train import TrainConfig
-from trainer.config.setting import as_dict, flatten
+from trainer.config.setting import Affects, Given, as_dict, declared, flatten, from_dict
 from trainer.system.console import say
 from trainer.system.errors import UserError
+from trainer.training.defaults import scaled_lr
+from trainer.training.state import Progress
 from trainer.weights.checkpoint import Checkpoint
+from trainer.weights.upgrade import given_in_format_1
 
-# The data is compared by its fingerprint, and the recipe by the rate that it gives.
-_NO_EFFECT = {
-    "output",
-    "json",
-    "save_minutes",
-    "data.name",
-    "data.root",
-    "data.names",
-    "data.workers",
-    "data.scan",
-    "data.max_unreadable",
-    "recipe.lr",
-    "recipe.batch_size",
+_GROUPS = ("model", "recipe", "optimizer", "schedule", "augment", "loss")
+_AFFECTS = {key: setting.affects for key, setting in declared(TrainConfig)}
+# With resume= these may change. Any other would make the saved state that of another experiment.
+_CHANGEABLE = {
+    *("epochs", "clip_norm", "accumulate", "precision", "eval_every", "patience", "balance"),
+    *("teacher", "sync_batchnorm", "gradient_exchange"),
+    *(f"optimizer.{key}" for key in ("lr", "weight_decay", "muon_lr", "muon_decay")),
+    *(
+        f"augment.{key}"
+        for key in ("min_area", "photometric", "mixup", "cutmix", "erase", "policy")
+    ),
+    *(f"loss.{key}" for key in ("label_smoothing", "teacher_weight", "temperature")),
+    *(key for key in _AFFECTS if key.startswith("schedule.")),
 }
-# These say where and how the same training is computed. A run may move, and is told so.
-_PLACEMENT = {"device", "devices", "parallel", "compile", "deterministic", "model.conv"}
+
+Flat = dict[str, Any]
 
 
-def check_same_run(
-    folder: Path, saved: Checkpoint, config: TrainConfig, fingerprint: str, hardware: str
-) -> None:
-    if "progress" not in saved:
-        raise UserError(f"{folder}/last.pt holds weights only; start from it with init=")
-    before, now = flatten(saved["config"]), flatten(as_dict(config))
-    changed = {key for key in now if before.get(key) != now[key]} - _NO_EFFECT
-    moved = hardware != saved["hardware"]
+def continued(asked: TrainConfig, saved: Checkpoint, hardware: str) -> tuple[TrainConfig, Flat]:
+    """The settings to go on with, and those that `resume=` changes, as [before, after]."""
+    folder = Path(asked.output or "")
+    stored = stored_settings(saved, asked)
+    assert saved.training
+    config = with_saved_values(asked, stored)
+    before, now = flatten(saved.config), flatten(as_dict(config))
+    changed = [key for key in now if key in before and before[key] != now[key]]
+
+    def listed(keys: list[str]) -> str:
+        return ", ".join(f"{key}={now[key]} (was {before[key]})" for key in keys)
+
+    has_moved = hardware != saved.training.hardware
     # Other hardware may need the batch cut up differently.
-    allowed = _PLACEMENT | ({"accumulate"} if moved else set())
-
-    def listed(keys: set[str]) -> str:
-        return ", ".join(f"{key}={now[key]} (was {before.get(key)})" for key in now if key in keys)
-
-    if refused := changed - allowed:
+    free = {"accumulate"} if has_moved else set()
+    decisive = [key for key in changed if _affects(key) is Affects.RESULT and key not in free]
+    if asked.resume and (refused := [key for key in decisive if key not in _CHANGEABLE]):
         raise UserError(
-            f"{folder} holds a run with other settings: {listed(refused)}; "
-            "restore them to resume, or change output="
+            f"{listed(refused)} would make {folder} another experiment; "
+            f"start a new run from its weights with init={shlex.quote(str(folder))}"
         )
-    if fingerprint != saved["fingerprint"]:
+    if decisive and not asked.resume:
+        changeable = all(key in _CHANGEABLE for key in decisive)
+        words = [f"{key}={_as_typed(now[key])}" for key in decisive] if changeable else []
         raise UserError(
-            f"the data has changed since the run in {folder} began; "
-            "restore it to resume, or change output="
+            f"{folder} holds a run with other settings: {listed(decisive)}; change output=, or "
+            f"go on with {'these' if changeable else 'its own'}: {resume_command(asked, *words)}"
         )
-    if moved:
-        say(f"moving from {saved['hardware']} to {hardware}; the result may not be bit-equal")
-    if changed:
-        say(f"continuing with {listed(changed)}")
+    config.check()
+    if has_moved:
+        say(f"moving from {saved.training.hardware} to {hardware}; the result may not be bit-equal")
+    typed = {*asked.given.keys, *stored.given.keys}
+    computation = [key for key in changed if _affects(key) is Affects.COMPUTATION and key in typed]
+    if told := decisive + computation + [key for key in changed if key in free]:
+        say(f"continuing with {listed(told)}")
+    return config, {key: [before[key], now[key]] for key in decisive}
+
+
+def stored_settings(saved: Checkpoint, asked: TrainConfig) -> TrainConfig:
+    if not saved.training:
+        raise UserError(f"{asked.output}/last.pt holds weights only; start from it with init=")
+    stored: TrainConfig = from_dict(TrainConfig, saved.config)
+    if given := saved.training.given:
+        stored.given = Given(tuple(given["keys"]), given["choices"])
+    else:
+        stored.given = given_in_format_1(stored, asked.given)
+    return stored
+
+
+def with_saved_values(asked: TrainConfig, stored: TrainConfig) -> TrainConfig:
+    """`asked`, with the run's own value wherever the command does not choose one.
+
+    Defaults and recipes may have changed since the run began, and it keeps those that it began
+    with. Without resume=, a setting that only the first command chose is not filled in: leaving it
+    out makes another command.
+    """
+    same_groups = all(
+        asked.given.choices.get(group) == stored.given.choices.get(group)
+        for group in _GROUPS
+        if group in asked.given.keys or group in stored.given.keys
+    )
+
+    def keeps(key: str) -> bool:
+        group = key.partition(".")[0]
+        if key in asked.given.keys or key in ("output", "resume", "json", "plugins"):
+            return False
+        if asked.resume:
+            was_chosen = _affects(key) is not Affects.COMPUTATION or key in stored.given.keys
+            return was_chosen and (same_groups or group not in asked.given.keys)
+        is_the_experiment = _affects(key) is Affects.RESULT or group == "recipe"
+        return is_the_experiment and same_groups and key not in stored.given.keys
+
+    def merged(ours: Flat, theirs: Flat, prefix: str = "") -> Flat:
+        values = {}
+        for name, value in (theirs | ours).items():
+            if isinstance(value, dict):
+                values[name] = merged(ours.get(name, {}), theirs.get(name, {}), f"{prefix}{name}.")
+            else:
+                values[name] = theirs[name] if name in theirs and keeps(prefix + name) else value
+        return values
+
+    config: TrainConfig = from_dict(TrainConfig, merged(as_dict(asked), as_dict(stored)))
+    # What a new run would work out for itself.
+    config.batch_size = config.batch_size or config.recipe.batch_size
+    config.data.crop = config.data.crop or (stored.data.crop if config.init else config.model.size)
+    has_another_recipe = config.recipe != stored.recipe and "optimizer.lr" not in asked.given.keys
+    if config.optimizer.lr is None or has_another_recipe:
+        config.optimizer.lr = scaled_lr(config)
+    if config.optimizer.muon_decay is None:
+        config.optimizer.muon_decay = stored.optimizer.muon_decay
+    keys = tuple(dict.fromkeys([*stored.given.keys, *asked.given.keys]))
+    typed_choices = {
+        group: asked.given.choices[group] for group in _GROUPS if group in asked.given.keys
+    }
+    config.given = Given(keys, stored.given.choices | typed_choices)
+    return config
+
+
+def with_changes(saved: Checkpoint, config: TrainConfig, changed: Flat) -> Checkpoint:
+    """The checkpoint of a run that goes on under other settings."""
+    assert saved.training
+    progress = Progress.from_dict(saved.training.progress)
+    begun = len(progress.history) + bool(progress.epoch.steps)
+    if config.epochs < begun:
+        raise UserError(f"the run has reached epoch {begun}; use epochs={begun} or more")
+    if "epochs" in changed and len(progress.history) >= changed["epochs"][0]:
+        progress.schedule_start = progress.step
+    progress.changes.append({"step": saved.step, "epoch": saved.epoch, "changed": changed})
+    training = replace(saved.training, progress=progress.as_dict(), given=given_record(config))
+    return replace(saved, config=saved_settings(config), training=training)
+
+
+def saved_settings(config: TrainConfig) -> dict[str, Any]:
+    return as_dict(replace(config, resume=None))
+
+
+def given_record(config: TrainConfig) -> dict[str, Any]:
+    return {"keys": list(config.given.keys), "choices": dict(config.given.choices)}
+
+
+def resume_command(config: TrainConfig, *settings: str) -> str:
+    words = [f"resume={config.output}", *settings, *_plugin_words(config)]
+    return f"trainer {shlex.join(words)}"
+
+
+def _plugin_words(config: TrainConfig) -> list[str]:
+    """A checkpoint never causes an import, so they have to be named again."""
+    return [f"plugins=[{','.join(config.plugins)}]"] if config.plugins else []
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(value)}]"
+    return "null" if value is None else str(value)
+
+
+def _affects(key: str) -> Affects:
+    return _AFFECTS.get(key, Affects.RESULT)  # a registered part's options are not declared

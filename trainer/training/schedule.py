@@ -1,32 +1,52 @@
 """The learning rate, as a pure function of the step and the validation scores so far."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from trainer.config.optimization import ScheduleConfig
 
 
+class Position(NamedTuple):
+    done: float  # the share of the steps after the warm-up that lie behind
+    epoch: int
+    top1: Sequence[float]
+
+
+def _plateau(config: ScheduleConfig, position: Position) -> float:
+    best, waited, cuts = -math.inf, 0, 0
+    for score in position.top1:
+        waited = 0 if score > best else waited + 1
+        best = max(best, score)
+        if waited == config.patience:
+            cuts += 1
+            waited = 0
+    return config.factor ** min(config.cuts, cuts)
+
+
+SCHEDULES: dict[str, Callable[[ScheduleConfig, Position], float]] = {
+    "cosine": lambda _, position: (1 + math.cos(math.pi * position.done)) / 2,
+    "linear": lambda _, position: 1 - position.done,
+    "step": lambda config, position: config.factor ** (position.epoch // config.every),
+    "plateau": _plateau,
+}
+
+
 def lr_factor(
-    config: ScheduleConfig, step: int, steps: int, steps_per_epoch: int, top1: Sequence[float]
+    config: ScheduleConfig,
+    step: int,
+    steps: int,
+    steps_per_epoch: int,
+    top1: Sequence[float],
+    start: int = 0,
 ) -> float:
-    """The share of the peak rate for the update numbered `step`, from 0."""
-    warmup = max(round(config.warmup_share * steps), min(config.warmup_steps, steps // 4))
-    if step < warmup:
-        return (step + 1) / warmup
-    done = (step - warmup) / (steps - warmup)
-    if config.name == "cosine":
-        return (1 + math.cos(math.pi * done)) / 2
-    if config.name == "linear":
-        return 1 - done
-    if config.name == "step":
-        return config.factor ** (step // steps_per_epoch // config.every)
-    return config.factor ** min(config.cuts, _plateaus(top1, config.patience))
+    """The share of the peak rate for the update numbered `step`, from 0.
 
-
-def _plateaus(scores: Sequence[float], patience: int) -> int:
-    best, waited, count = -math.inf, 0, 0
-    for score in scores:
-        best, waited = (score, 0) if score > best else (best, waited + 1)
-        if waited == patience:
-            count, waited = count + 1, 0
-    return count
+    A run that was extended at step `start` warms up and anneals again over the rest of its steps.
+    """
+    length, taken = steps - start, step - start
+    warmup = max(round(config.warmup_share * length), min(config.warmup_steps, length // 4))
+    if taken < warmup:
+        return (taken + 1) / warmup
+    position = Position((taken - warmup) / (length - warmup), step // steps_per_epoch, top1)
+    return SCHEDULES[config.name](config, position)

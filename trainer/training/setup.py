@@ -1,78 +1,242 @@
-"""Everything a run needs, resolved and checked once, before any rank starts."""
+"""Everything a run needs, worked out and checked once, before any rank starts."""
 
-import importlib.util
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from trainer.config.commands.train import TrainConfig
-from trainer.config.model import smallest_crop
-from trainer.data.dataset import find_root
-from trainer.data.index import Index
-from trainer.data.loading.loader import Loader
+from trainer.config.setting import as_dict, from_dict
+from trainer.data.dataset import data_folders
 from trainer.data.loading.unreadable import scan_for_unreadable
 from trainer.data.sampler import Sampler
-from trainer.data.splits import Splits, open_splits
-from trainer.data.transforms import statistics
-from trainer.data.transforms.crops import square_side
+from trainer.data.splits import SavedData, Splits, open_splits
+from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.preprocessing import Preprocessing
-from trainer.models.build import check_crop
+from trainer.evaluation.provenance import record_of
+from trainer.models.registry import smallest_crop, tower_count
 from trainer.parallel.launch import Launcher
 from trainer.system.errors import UserError
 from trainer.system.files import exclusive, refuse_inside
-from trainer.system.hardware import choose_runtime
-from trainer.training import run_folder
-from trainer.training.finetune import inherited
-from trainer.training.learner import has_aux_heads
-from trainer.training.resume import check_same_run
+from trainer.system.hardware import Runtime, choose_runtime, total_memory
+from trainer.training import finetune, resume, run_folder
+from trainer.training.defaults import resolved
+from trainer.training.learner import Blueprint
+from trainer.training.loggers import check_loggers
+from trainer.training.state import Progress
+from trainer.training.teacher import class_numbers
 from trainer.weights import checkpoint
+from trainer.weights.bundle import Weights
+from trainer.weights.checkpoint import LAST, Checkpoint, Tensors
 from trainer.weights.sources import read_weights
 
-# Trained weights need smaller steps than random ones.
-FINE_TUNING_LR_SCALE = 0.5
-# Compiling takes minutes, which a GPU repays after about this many images.
-COMPILE_FROM_IMAGES = 5_000_000
 
-
-@dataclass
+@dataclass(eq=False)
 class Job:
-    config: TrainConfig
+    blueprint: Blueprint
     splits: Splits
-    # A checkpoint to resume; or, for a new run, the few entries of one that are known already.
-    start: dict[str, Any]
-    folder: Path = Path()
-    fingerprint: str = ""
-    hardware: str = ""
+    hardware: str
+    # A new run has the tensors that it inherits, and a resumed one its checkpoint.
+    initial: Tensors = field(default_factory=dict)
+    saved: Checkpoint | None = None
+
+    @property
+    def config(self) -> TrainConfig:
+        return self.blueprint.config
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.config.output or "")
 
     @property
     def sampler(self) -> Sampler:
-        config, crop = self.config, self.config.data.crop
-        assert crop
+        config, preprocessing = self.config, self.blueprint.preprocessing
         return Sampler(
             len(self.splits.train),
-            config.batch_size,
+            config.batch,
             config.epochs,
             config.seed,
             config.augment,
-            crop,
+            preprocessing.crop,
             smallest_crop(config.model),
+            preprocessing.white_level,
         )
 
+    def progress(self) -> Progress:
+        training = self.saved.training if self.saved else None
+        return Progress.from_dict(training.progress) if training else Progress()
 
-def checked_splits(config: TrainConfig, launcher: Launcher) -> Splits:
+
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """What the leader works out for a new run. Only its host needs the files of init=."""
+
+    config: TrainConfig
+    initial: Tensors
+    preprocessing: Preprocessing
+    colour_axes: Tensor | None
+    inherited_images: np.ndarray
+
+    def message(self) -> tuple[Any, ...]:
+        images = torch.from_numpy(self.inherited_images.view(np.int64))
+        settings = as_dict(self.config)
+        return settings, self.initial, self.preprocessing.as_dict(), self.colour_axes, images
+
+    @classmethod
+    def from_message(cls, message: tuple[Any, ...], own: TrainConfig) -> "_Start":
+        settings, initial, preprocessing, colour_axes, images = message
+        config = from_dict(TrainConfig, settings)
+        # Each host may keep the data in a place of its own.
+        config = replace(config, data=replace(own.data, crop=config.data.crop), given=own.given)
+        preprocessing = Preprocessing.from_dict(preprocessing)
+        return cls(config, initial, preprocessing, colour_axes, images.numpy().view(np.uint64))
+
+
+@contextmanager
+def prepared(config: TrainConfig, launcher: Launcher) -> Iterator[Job]:
+    """The job, for as long as its run folder is held. Only the leader's host needs that folder."""
+    mesh = launcher.mesh
+    check_loggers(config.log)
+    with ExitStack() as stack:
+        saved = None
+        if mesh.is_leader and config.output:
+            run_folder.refuse_foreign(Path(config.output))
+            if Path(config.output, LAST).exists():
+                stack.enter_context(exclusive(Path(config.output)))
+                saved = checkpoint.load(Path(config.output, LAST))
+        contents = mesh.broadcast(saved.contents() if saved else None, "the leader's checkpoint")
+        if contents:
+            job = _resumed_job(config, Checkpoint.from_contents(contents), launcher)
+        else:
+            _refuse_inside_data(config)
+            job = new_job(config, launcher)
+        if config.data.scan and mesh.is_leader:
+            for index in (job.splits.train, job.splits.val):
+                scan_for_unreadable(index, job.config.data)
+        if not contents and mesh.is_leader:
+            job.config.output = config.output or str(run_folder.new_folder(job.config.model.name))
+            stack.enter_context(exclusive(job.folder))
+            if (job.folder / LAST).exists():
+                raise UserError(f"another process has just begun a run in {job.folder}")
+        job.config.output = mesh.broadcast(job.config.output, "the leader's preparation")
+        yield job
+
+
+def new_job(config: TrainConfig, launcher: Launcher) -> Job:
+    mesh, runtime = launcher.mesh, _checked_runtime(config)
+    splits = _checked_splits(config, launcher)
+    teachers = _teachers(config, splits)
+    start = _fresh_start(config, splits, teachers, launcher, runtime) if mesh.is_leader else None
+    message = mesh.broadcast(start.message() if start else None, "the leader's preparation")
+    start = start or _Start.from_message(message, config)
+    _check_placement(start.config, splits, launcher)
+    splits = replace(splits, inherited=start.inherited_images)
+    blueprint = _blueprint(start.config, splits, start.preprocessing, start.colour_axes, teachers)
+    return Job(blueprint, splits, _hardware(launcher, runtime), initial=start.initial)
+
+
+def _resumed_job(asked: TrainConfig, saved: Checkpoint, launcher: Launcher) -> Job:
+    hardware = _hardware(launcher, _checked_runtime(asked))
+    config, changed = resume.continued(asked, saved, hardware)
+    assert saved.training
+    _refuse_inside_data(config)
+    data = SavedData(saved.classes, saved.held_out, saved.training.fingerprint, saved.data_record)
+    splits = _checked_splits(config, launcher, data)
+    _check_placement(config, splits, launcher)
+    is_finished = Progress.from_dict(saved.training.progress).is_finished(config)
+    teachers = [] if is_finished and not changed else _teachers(config, splits)
+    folder = Path(config.output or "")
+    if launcher.mesh.is_leader:
+        run_folder.publish(folder, saved, after_a_stop=True)
+    if changed:
+        saved = resume.with_changes(saved, config, changed)
+        if launcher.mesh.is_leader:  # at once, so that the run goes on under them after a kill
+            run_folder.save(folder, saved)
+            run_folder.write_config(folder, config)
+    assert saved.training
+    preprocessing = Preprocessing.from_dict(saved.preprocessing)
+    blueprint = _blueprint(config, splits, preprocessing, saved.training.colour_axes, teachers)
+    return Job(blueprint, splits, hardware, saved=saved)
+
+
+def _fresh_start(
+    config: TrainConfig,
+    splits: Splits,
+    teachers: list[Weights],
+    launcher: Launcher,
+    runtime: Runtime,
+) -> _Start:
+    asked, train, initial = config, splits.train, {}
+    source = finetune.read_init(config) if config.init else None
+    if source:
+        config = finetune.for_fine_tuning(config, source)
+        initial = finetune.inherited(
+            source, str(config.init), config.model, train.classes, config.has_aux_heads
+        )
+        splits = splits.inheriting(record_of(source))
+    for teacher in teachers:
+        splits = splits.inheriting(record_of(teacher))
+    crop = config.data.crop or (source.preprocessing.crop if source else config.model.size)
+    config = finetune.with_possible_crops(config, crop)
+    replicas = launcher.ranks // launcher.towers
+    config = resolved(config, crop, len(train), replicas, total_memory(runtime.device))
+    _check_placement(config, splits, launcher)
+    preprocessing, colour_axes = fit_preprocessing(
+        config.augment, crop, train, config.data.workers, source.preprocessing if source else None
+    )
+    if not source:
+        preprocessing = finetune.starting_preprocessing(config, preprocessing)
+    # Fine-tuning composes the command again, which knows nothing of a sweep's or a fold's folder.
+    config = replace(config, output=asked.output, fold=asked.fold, given=asked.given)
+    return _Start(config, initial, preprocessing, colour_axes, splits.inherited)
+
+
+def _blueprint(
+    config: TrainConfig,
+    splits: Splits,
+    preprocessing: Preprocessing,
+    colour_axes: Tensor | None,
+    teachers: list[Weights],
+) -> Blueprint:
+    classes = splits.train.classes
+    counts = np.bincount(splits.train.labels, minlength=len(classes)).tolist()
+    return Blueprint(config, classes, counts, preprocessing, colour_axes, teachers)
+
+
+def _teachers(config: TrainConfig, splits: Splits) -> list[Weights]:
+    teachers = [read_weights(reference) for reference in config.teacher or ()]
+    for reference, teacher in zip(config.teacher or (), teachers, strict=True):
+        teacher.check(reference)
+        class_numbers(teacher, splits.train.classes)
+    return teachers
+
+
+def _refuse_inside_data(config: TrainConfig) -> None:
+    for folder in data_folders(config.data):
+        refuse_inside(Path(config.output or "runs"), folder)
+
+
+def _hardware(launcher: Launcher, runtime: Runtime) -> str:
+    hardware = f"{launcher.ranks} x {runtime.describe()}"
+    return f"{hardware}, split" if launcher.towers > 1 else hardware
+
+
+def _checked_runtime(config: TrainConfig) -> Runtime:
     runtime = choose_runtime(config.device, config.precision)
     if config.sync_batchnorm and runtime.device.type != "cuda":
         raise UserError("sync_batchnorm=true needs GPUs; remove it")
-    pieces = launcher.ranks // launcher.towers * config.accumulate
-    if config.batch_size < 2 * pieces:
-        raise UserError(
-            f"batch_size={config.batch_size} leaves fewer than 2 images for a forward pass; "
-            f"use {2 * pieces} or more, or lower devices or accumulate"
-        )
-    splits = open_splits(config.data, config.folds, config.fold, config.seed)
+    return runtime
+
+
+def _checked_splits(
+    config: TrainConfig, launcher: Launcher, saved: SavedData | None = None
+) -> Splits:
+    splits = open_splits(config.data, config.folds, config.fold, config.seed, saved)
     train = splits.train
     if train.storage == "parquet":
         raise UserError(
@@ -80,97 +244,23 @@ def checked_splits(config: TrainConfig, launcher: Launcher) -> Splits:
         )
     if len(train.classes) < 2:
         raise UserError(f"{train.root} has one class, '{train.classes[0]}'; training needs two")
-    if len(train) < config.batch_size:
-        raise UserError(
-            f"batch_size={config.batch_size} exceeds the {len(train)} training images; lower it"
-        )
     if not len(splits.val):
         raise UserError(f"{train.root} has too few images to hold any out; add a val/ folder")
+    if len(set(launcher.mesh.gather(splits.fingerprint, "the other hosts' data"))) > 1:
+        raise UserError("the hosts see different data at data.root; give each the same copy")
     return splits
 
 
-def resolved(config: TrainConfig, crop: int, images: int, launcher: Launcher) -> TrainConfig:
-    """With a value for each setting that was left to be worked out."""
-    lr = config.optimizer.lr
-    if lr is None:
-        lr = config.recipe.lr * config.batch_size / config.recipe.batch_size
-        lr *= FINE_TUNING_LR_SCALE if config.init else 1
-    compiling = config.compile
-    if compiling is None:
-        able = launcher.kind == "cuda" and launcher.towers == 1
-        able = able and bool(importlib.util.find_spec("triton") and shutil.which("cc"))
-        compiling = able and images * config.epochs / launcher.ranks >= COMPILE_FROM_IMAGES
-    return replace(
-        config,
-        data=replace(config.data, crop=crop),
-        optimizer=replace(config.optimizer, lr=lr),
-        compile=compiling,
-    )
-
-
-def fresh_start(config: TrainConfig, train: Index) -> dict[str, Any]:
-    augment, crop, with_aux = config.augment, config.data.crop, has_aux_heads(config)
-    if config.init:
-        source = read_weights(config.init, config.model)
-        weights = inherited(source, config.init, config.model, train.classes, with_aux)
-        preprocessing = source.preprocessing.at_crop(crop)
-        if preprocessing.mean_image is not None and (
-            augment.crop != "square" or augment.start_scale < 1
-        ):
-            raise UserError(f"init={config.init} subtracts a mean image; add augment=alexnet")
-    else:
-        weights = {}
-        preprocessing = Preprocessing.standard(
-            crop or config.model.size, augment.normalize, augment.interpolation
+def _check_placement(config: TrainConfig, splits: Splits, launcher: Launcher) -> None:
+    if launcher.towers > tower_count(config.model):
+        raise UserError(f"parallel=split is for AlexNet's two towers, not for {config.model.name}")
+    passes = launcher.ranks // launcher.towers * config.accumulate
+    if config.batch < 2 * passes:
+        raise UserError(
+            f"batch_size={config.batch} leaves fewer than 2 images for a forward pass; "
+            f"use {2 * passes} or more, or lower devices or accumulate"
         )
-    check_crop(config.model, preprocessing.crop, with_aux)
-    colour_axes, needs_mean = None, augment.normalize == "mean_image" and not config.init
-    if needs_mean or augment.pca_noise:
-        with Loader(config.data.workers) as loader:
-            measured = statistics.measure(train, square_side(preprocessing.crop), loader)
-        preprocessing = (
-            replace(preprocessing, mean_image=measured.mean_image) if needs_mean else preprocessing
+    if len(splits.train) < config.batch:
+        raise UserError(
+            f"batch_size={config.batch} exceeds the {len(splits.train)} training images; lower it"
         )
-        colour_axes = measured.colour_axes if augment.pca_noise else None
-    return {"model": weights, "preprocessing": preprocessing.as_dict(), "colour_axes": colour_axes}
-
-
-@contextmanager
-def prepared(config: TrainConfig, launcher: Launcher) -> Iterator[Job]:
-    """The job, for as long as its run folder is held."""
-    mesh, splits = launcher.mesh, checked_splits(config, launcher)
-    refuse_inside(Path(config.output or "runs"), find_root(config.data))
-    fingerprint = splits.train.fingerprint() + splits.val.fingerprint()
-    if len(set(mesh.gather(fingerprint))) > 1:
-        raise UserError("the hosts see different data at data.root; give each the same copy")
-    hardware = f"{launcher.ranks} x {choose_runtime(config.device, config.precision).describe()}"
-    hardware += ", split" * (launcher.towers > 1)
-
-    def job(folder: Path, start: dict[str, Any]) -> Job:
-        settings = resolved(config, start["preprocessing"]["crop"], len(splits.train), launcher)
-        settings.output = str(folder)
-        return Job(settings, splits, start, folder, fingerprint, hardware)
-
-    if not mesh.is_leader:  # only the leader's host needs the run folder
-        folder, start = mesh.broadcast(None)
-        yield job(Path(folder), start)
-        return
-    if config.output:
-        run_folder.refuse_foreign(Path(config.output))
-    is_new = not config.output or not Path(config.output, checkpoint.LAST).exists()
-    start = fresh_start(config, splits.train) if is_new else None
-    if config.data.scan:
-        for index in (splits.train, splits.val):
-            scan_for_unreadable(index, config.data)
-    folder = Path(config.output) if config.output else run_folder.new_folder(config.model.name)
-    with exclusive(folder):
-        if start is None or (folder / checkpoint.LAST).exists():
-            start = checkpoint.load(folder / checkpoint.LAST)
-            inherited_crop = start["preprocessing"]["crop"] if config.init else config.model.size
-            asked = resolved(
-                config, config.data.crop or inherited_crop, len(splits.train), launcher
-            )
-            check_same_run(folder, start, asked, fingerprint, hardware)
-            run_folder.publish(folder, start)
-        mesh.broadcast((str(folder), start))
-        yield job(folder, start)

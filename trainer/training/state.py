@@ -1,38 +1,76 @@
 """How far a run has come. Stored in last.pt, so that a resumed epoch reports all its steps."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
+
+from trainer.config.commands.train import TrainConfig
+from trainer.evaluation.ranking import merit
+
+Line = dict[str, Any]  # of metrics.jsonl
 
 
 @dataclass
 class EpochTotals:
     steps: int = 0
     losses: list[float] = field(default_factory=list)  # total, main head, each auxiliary head
-    seconds: float = 0.0
+    seconds: float = 0.0  # in training steps
     waited: float = 0.0
+    wall_seconds: float = 0.0
+    # Each step's share of right answers. A run of format 1 has steps without one.
+    accuracy: float = 0.0
+    accuracy_steps: int = 0
 
-    def add(self, losses: list[float]) -> None:
+    def add(self, accuracy: float, losses: list[float]) -> None:
         self.steps += 1
         self.losses = np.add(self.losses or 0, losses).tolist()
+        self.accuracy += accuracy
+        self.accuracy_steps += 1
 
 
 @dataclass
 class Progress:
     step: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Line] = field(default_factory=list)
     unreadable: list[int] = field(default_factory=list)
     epoch: EpochTotals = field(default_factory=EpochTotals)
+    # What `resume=` has changed: {step, epoch, changed: {key: [before, after]}}.
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    # An extended run goes through its schedule again from here.
+    schedule_start: int = 0
 
     @classmethod
-    def restore(cls, saved: dict[str, Any] | None) -> "Progress":
-        return replace(cls(**saved), epoch=EpochTotals(**saved["epoch"])) if saved else cls()
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        return replace(cls(**saved), epoch=EpochTotals(**saved["epoch"]))
 
-    def close_epoch(self, lr: float, batch_size: int, scores: dict[str, Any]) -> dict[str, Any]:
-        """Adds and returns the epoch's line of metrics.jsonl."""
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def validated(self) -> list[Line]:
+        return [line for line in self.history if line["val_top1"] is not None]
+
+    def best(self, best_by: str) -> Line | None:
+        """A tie goes to the later epoch, which has trained for longer."""
+        lines = reversed(self.validated())
+        return max(lines, key=lambda line: merit(line, best_by), default=None)
+
+    def has_run_out_of_patience(self, config: TrainConfig) -> bool:
+        best = max(self.validated(), key=lambda line: merit(line, config.best_by), default=None)
+        if not config.patience or not best:
+            return False
+        # A change gives the run its whole patience again.
+        since = max([best["step"], *(change["step"] for change in self.changes)])
+        return sum(line["step"] > since for line in self.validated()) >= config.patience
+
+    def is_finished(self, config: TrainConfig) -> bool:
+        return len(self.history) >= config.epochs or self.has_run_out_of_patience(config)
+
+    def close_epoch(self, lr: float, batch_size: int, scores: dict[str, Any]) -> Line:
+        """Adds and returns the epoch's line."""
         totals, self.epoch = self.epoch, EpochTotals()
         total, main, *aux = (loss / totals.steps for loss in totals.losses)
+        measured = totals.accuracy_steps
         self.history.append(
             {
                 "epoch": len(self.history) + 1,
@@ -41,10 +79,12 @@ class Progress:
                 "train_loss": main,
                 "train_aux_losses": aux,
                 "train_total_loss": total,
+                "train_top1": 100 * totals.accuracy / measured if measured else None,
                 **{f"val_{name}": value for name, value in scores.items()},
                 "train_unreadable": len(self.unreadable),
                 "images_per_second": totals.steps * batch_size / totals.seconds,
                 "data_wait": min(1, totals.waited / totals.seconds),
+                "seconds": max(totals.wall_seconds, totals.seconds),
             }
         )
         return self.history[-1]

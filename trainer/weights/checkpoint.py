@@ -4,25 +4,75 @@ import argparse
 import pickle
 import warnings
 import zipfile
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write
+from trainer.weights.upgrade import FORMAT, upgraded
 
-FORMAT = 1
 BEST, LAST = "best.pt", "last.pt"
 _REQUIRED = {"format", "model", "classes", "config", "preprocessing"}
 
-Checkpoint = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrainingState:
+    """The keys that only last.pt has."""
+
+    live_model: Tensors | None  # the weights that are trained, when `model` is their average
+    optimizer: dict[str, dict[str, Any]]  # kind of buffer -> parameter name -> value
+    rate: float  # the last step's learning rate
+    scaler: dict[str, Any]
+    progress: dict[str, Any]
+    colour_axes: Tensor | None
+    fingerprint: str
+    hardware: str
+    # The settings that the user chose. None for a run of format 1, which did not record them.
+    given: dict[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Checkpoint:
+    """Each field is a key of the file, and so is each field of `training`."""
+
+    model: Tensors
+    classes: list[str]
+    config: dict[str, Any]
+    preprocessing: dict[str, Any]
+    held_out: list[str]
+    data_record: dict[str, Any]
+    epoch: int
+    step: int
+    training: TrainingState | None = None
+
+    def for_inference(self) -> Self:
+        return replace(self, training=None)
+
+    def contents(self) -> dict[str, Any]:
+        values = {"format": FORMAT, **vars(self)}
+        training = values.pop("training")
+        return values | vars(training) if training else values
+
+    @classmethod
+    def from_contents(cls, contents: dict[str, Any]) -> Self:
+        def values_for(kind: Any) -> dict[str, Any]:
+            names = (member.name for member in fields(kind) if member.name != "training")
+            return {name: contents[name] for name in names}
+
+        training = TrainingState(**values_for(TrainingState)) if "progress" in contents else None
+        return cls(**values_for(cls), training=training)
 
 
 def save(path: Path, checkpoint: Checkpoint) -> None:
     with atomic_write(path) as file:
         try:
-            torch.save({"format": FORMAT} | checkpoint, file)
+            torch.save(checkpoint.contents(), file)
         except RuntimeError as error:
             # torch's writer hides a full disk behind an error of its own.
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
@@ -51,7 +101,8 @@ def is_ours(contents: Any) -> bool:
     return isinstance(contents, dict) and isinstance(contents.get("format"), int)
 
 
-def checked(contents: Any, path: Path) -> Checkpoint:
+def parse(contents: Any, path: Path) -> Checkpoint:
+    """What `read_file` returned for `path`, checked and brought up to today's format."""
     if is_ours(contents) and contents["format"] > FORMAT:
         raise UserError(
             f"{path} has format {contents['format']}, and this version reads up to {FORMAT}; "
@@ -62,8 +113,15 @@ def checked(contents: Any, path: Path) -> Checkpoint:
     with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
         if archive.testzip():
             raise UserError(f"{path} is damaged: a checksum does not match")
-    return contents
+    try:
+        return Checkpoint.from_contents(upgraded(contents))
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is not a whole checkpoint of this trainer ({error})") from None
 
 
 def load(path: Path) -> Checkpoint:
-    return checked(read_file(path), path)
+    return parse(read_file(path), path)
+
+
+def checked(contents: Any, path: Path) -> dict[str, Any]:
+    return parse(contents, path).contents()

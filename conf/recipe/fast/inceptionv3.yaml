@@ -1,18 +1,15 @@
 # @package _global_
-# The standard recipe's batch and rate for 60% of its epochs, aiming at its score in half the time.
-# Its settings were chosen on GoogLeNet (docs/performance.md); this recipe has not been
-# trained on ImageNet.
+# Muon and growing crops, aiming at the standard recipe's score in a quarter of its epochs.
+# Measured on small data sets only (docs/performance.md); it has not been trained on ImageNet.
 defaults:
-  - /optimizer: nesterov
+  - /optimizer: muon
   - /schedule: linear
   - /augment: fast
   - _self_
 
-model:
-  init: small
 loss:
   label_smoothing: 0.1
-epochs: 60
+epochs: 25
 recipe:
   batch_size: 256
   lr: 0.045

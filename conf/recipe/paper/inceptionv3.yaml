@@ -23,3 +23,4 @@ average: 0.9999
 recipe:
   batch_size: 32
   lr: 0.045
+  largest_lr: 0.045 # the paper's rate at any batch up to its own 50 x 32

@@ -22,6 +22,8 @@ from trainer.config.setting import (
 )
 from trainer.system.errors import UserError
 
+_SWITCH = ("auto", True, False)
+
 
 def _computation(description: str, default: Any, **details: Any) -> Any:
     return setting(description, default, affects=Affects.COMPUTATION, **details)
@@ -39,7 +41,12 @@ class TrainConfig(RuntimeConfig):
         "The defaults for the epochs, batch, optimizer and augmentation."
     )
     epochs: int = setting("The passes over the training set.", allowed=AT_LEAST_1)
-    batch_size: int = setting("The images in one update, over all devices.", allowed=AT_LEAST_1)
+    batch_size: int | None = setting(
+        "The images in one update, over all devices. By default it is the recipe's, or a smaller "
+        "one that gives a small set enough steps and fits the machine.",
+        None,
+        allowed=AT_LEAST_1,
+    )
     accumulate: int = setting(
         "Gradient accumulation: the passes that one batch is cut into, to save memory.",
         1,
@@ -52,6 +59,23 @@ class TrainConfig(RuntimeConfig):
         "Fine-tune from a run folder, a weights file or pretrained:NAME.", None, is_path=True
     )
     freeze: bool = setting("Train only the last layer of init.", False)
+    teacher: list[str] | None = setting(
+        "Distil from these weights: a run folder, a file or pretrained:NAME; [a,b] is an ensemble.",
+        None,
+        is_path=True,
+    )
+    balance: bool = setting("Train as if every class were equally common.", False)
+    best_by: str = setting(
+        "What chooses best.pt: top-1, its mean over classes, or the validation loss.",
+        "top1",
+        choices=("top1", "balanced", "loss"),
+    )
+    eval_every: int = setting(
+        "The epochs between validations. The last epoch always has one.", 1, allowed=AT_LEAST_1
+    )
+    patience: int | None = setting(
+        "Stop after this many validations without a gain.", None, allowed=AT_LEAST_1
+    )
     folds: int | None = setting(
         "The number of folds for cross-validation.", None, allowed=Range("2 or more", 2)
     )
@@ -60,6 +84,23 @@ class TrainConfig(RuntimeConfig):
         "The run folder. By default it is a new one under runs/.",
         None,
         is_path=True,
+        affects=Affects.NOTHING,
+    )
+    resume: str | None = setting(
+        "A run folder to continue, with its saved settings and any that are given.",
+        None,
+        is_path=True,
+        affects=Affects.NOTHING,
+    )
+    keep: int = setting(
+        "Keep the weights of this many of the latest epochs, as epoch-N.pt.",
+        0,
+        allowed=AT_LEAST_0,
+        affects=Affects.NOTHING,
+    )
+    log: list[str] = setting(
+        "Where the curves go: tensorboard, wandb, both or [].",
+        ["tensorboard"],
         affects=Affects.NOTHING,
     )
     save_minutes: float = setting(
@@ -80,8 +121,30 @@ class TrainConfig(RuntimeConfig):
     gradient_exchange: str = setting(
         "The type in which DDP sends gradients.", "fp32", choices=("fp32", "bf16", "fp16")
     )
-    compile: bool | None = _computation("Use torch.compile. Long runs on a GPU do.", None)
+    fused: bool | str = _computation(
+        "Use the fused Triton kernels. auto does in bf16, inside a CUDA graph.",
+        "auto",
+        choices=_SWITCH,
+    )
+    cuda_graph: bool | str = _computation(
+        "Hold the whole step in one CUDA graph. auto does wherever it can.", "auto", choices=_SWITCH
+    )
+    compile: bool | str | None = _computation(
+        "Use torch.compile. auto does in a graph, for a long run that the kernels do not cover.",
+        "auto",
+        choices=_SWITCH,
+    )
     deterministic: bool = _computation("Make GPU runs repeat bit for bit, more slowly.", False)
+
+    @property
+    def batch(self) -> int:
+        """`batch_size`, once it has been worked out."""
+        assert self.batch_size
+        return self.batch_size
+
+    @property
+    def has_aux_heads(self) -> bool:
+        return self.loss.aux_weight > 0 and not self.freeze
 
     def check(self) -> None:
         if self.parallel == "split":

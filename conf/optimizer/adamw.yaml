@@ -1,0 +1,7 @@
+name: adamw
+lr: null # 0.001 at any batch_size; half of that with init=
+momentum: 0.9
+rho: 0.999
+eps: 1e-8
+weight_decay: 0.05 # decoupled
+decay_norms_and_biases: false

@@ -1,0 +1,8 @@
+# Muon for the convolutions. Dense layers, norms and biases take Nesterov SGD at optimizer.lr.
+defaults:
+  - nesterov
+  - _self_
+
+name: muon
+muon_lr: 0.03
+muon_decay: null # from the length of the run; small and fixed with init=

@@ -1,0 +1,1 @@
+# Selects best/<model>.yaml.

@@ -1,0 +1,43 @@
+"""Learners and drawn batches, for the tests of one step."""
+
+import torch
+
+from trainer.data.loading.feed import TrainingBatch
+from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.parallel.mesh import Mesh
+from trainer.system.hardware import Runtime
+from trainer.training import learner as learner_module
+from trainer.training.defaults import resolved
+from trainer.training.learner import Blueprint, Learner
+
+CPU = Runtime(torch.device("cpu"), "fp32")
+
+
+def blueprint_for(config, classes=5):
+    config = resolved(config, config.data.crop or 64, images=1000, ranks=1, memory=1 << 40)
+    preprocessing = Preprocessing.standard(config.data.crop, "imagenet")
+    colour_axes = torch.eye(3) if config.augment.pca_noise else None
+    return Blueprint(
+        config, list(map(str, range(classes))), range(1, classes + 1), preprocessing, colour_axes
+    )
+
+
+def learner_for(config, classes=5, mesh=None, dtype=torch.float32, runtime=CPU):
+    place = learner_module.place
+    learner_module.place = lambda model, device: place(model.to(dtype), device)
+    try:
+        learner = Learner(blueprint_for(config, classes), runtime, mesh or Mesh(), {})
+    finally:
+        learner_module.place = place
+    colours = learner.augmenter.colours
+    colours.mean, colours.std = colours.mean.to(dtype), colours.std.to(dtype)
+    return learner
+
+
+def inputs_for(learner, step=0, crop=32, images=None):
+    images = images or learner.config.batch
+    random = torch.Generator().manual_seed(step)
+    pixels = torch.randint(256, (images, crop, crop, 3), dtype=torch.uint8, generator=random)
+    tensors = pixels, (torch.arange(images) + step) % 4, torch.rand(images, 30, generator=random)
+    on_device = (tensor.to(learner.runtime.device) for tensor in tensors)
+    return learner.inputs(TrainingBatch(*on_device, {}, 0.0), step)

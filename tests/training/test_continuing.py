@@ -1,0 +1,236 @@
+"""`resume=`, the advice that leads to it, and the settings that shape a longer run."""
+
+import json
+import shlex
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.photos import snapshot, write_classes
+from tests.runs import SMALL, assert_same_run, load, metrics, settings, stopped_at_pause
+from trainer.system.errors import UserError
+from trainer.training import loop, run_folder
+from trainer.training.defaults import resolved
+from trainer.training.learner import Learner
+from trainer.training.state import Progress
+
+PLUGINS = next(word for word in SMALL if word.startswith("plugins="))
+
+
+@pytest.fixture
+def command(photos):
+    return [*SMALL, f"data.root={photos}", "output=run"]
+
+
+def advised(error):
+    return shlex.split(str(error.value).rpartition(": trainer ")[2])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon", "adamax"])
+def test_resume_needs_no_other_setting(trainer, command, optimizer):
+    command += [f"optimizer={optimizer}", "augment.mixup=0.2", "seed=3"]
+    trainer(*command, "output=unbroken")
+    with stopped_at_pause(2):
+        trainer(*command)
+    trainer("resume=run", PLUGINS)
+    assert_same_run("run", "unbroken")
+    assert not Path("run/changes.jsonl").exists()
+
+
+def test_an_extended_run_learns_again_and_survives_a_stop(trainer, command):
+    trainer(*command)
+    first = metrics("run")
+    shutil.copytree("run", "unbroken")
+    trainer("resume=unbroken", "epochs=5", PLUGINS)
+    with stopped_at_pause(2):
+        trainer("resume=run", "epochs=5", PLUGINS)
+    assert trainer("resume=run", PLUGINS)["epochs"] == 5
+    assert_same_run("run", "unbroken")
+    lines = metrics("run")
+    assert lines[:2] == first
+    assert lines[2]["lr"] > 5 * lines[1]["lr"]
+    change = json.loads(Path("run/changes.jsonl").read_text())
+    assert change == {"step": 6, "epoch": 2, "changed": {"epochs": [2, 5]}}
+    curve = EventAccumulator("run/tensorboard").Reload().Scalars("val/top1")
+    assert [point.step for point in curve] == [3, 6, 9, 12, 15]
+
+
+@pytest.mark.parametrize(
+    "setting", ["model=googlenet", "seed=1", "batch_size=4", "optimizer=adamw"]
+)
+def test_resume_refuses_another_experiment(trainer, command, setting):
+    trainer(*command)
+    before = snapshot(Path("run"))
+    with pytest.raises(UserError, match="another experiment"):
+        trainer("resume=run", PLUGINS, setting)
+    with pytest.raises(UserError, match="epochs=2 or more"):
+        trainer("resume=run", PLUGINS, "epochs=1")
+    assert snapshot(Path("run")) == before
+
+
+def test_the_advice_of_a_refusal_works(trainer, command):
+    trainer(*command)
+    with pytest.raises(UserError, match="resume=run") as error:
+        trainer(*command, "epochs=3")
+    assert trainer(*advised(error))["epochs"] == 3
+
+
+def test_a_diverged_run_keeps_its_last_good_checkpoint_and_the_advice_works(
+    trainer, command, monkeypatch
+):
+    step = Learner.step
+
+    def unstable(self, inputs, number, factor):
+        is_too_fast = number == 4 and self.config.optimizer.lr > 0.05
+        return step(self, inputs, number, 1e38 * 1e38 if is_too_fast else factor)
+
+    monkeypatch.setattr(Learner, "step", unstable)
+    with pytest.raises(UserError, match=r"not finite.*last good checkpoint") as error:
+        trainer(*command, "optimizer.lr=0.1", "save_minutes=0")
+    assert load("run")["step"] == 4
+    assert all(tensor.isfinite().all() for tensor in load("run")["model"].values())
+    assert trainer(*advised(error))["epochs"] == 2
+    assert load("run")["config"]["optimizer"]["lr"] == 0.01
+
+
+def test_validations_are_spaced_and_epochs_kept(trainer, command):
+    result = trainer(*command, "epochs=5", "eval_every=2", "keep=2")
+    assert [line["epoch"] for line in metrics("run") if line["val_top1"] is not None] == [2, 4, 5]
+    assert result["best_epoch"] in (2, 4, 5)
+    assert sorted(path.name for path in Path("run").glob("epoch*")) == ["epoch-4.pt", "epoch-5.pt"]
+    torch.testing.assert_close(load("run", "epoch-5.pt")["model"], load("run")["model"])
+    trainer(*command, "epochs=5", "output=every")
+    torch.testing.assert_close(load("every")["model"], load("run")["model"], rtol=0, atol=0)
+
+
+def test_patience_ends_a_run_that_gains_nothing(trainer, command, monkeypatch):
+    validate, scores = loop.Loop.validate, iter([10, 30, 30, 20, 20, 20])
+    monkeypatch.setattr(loop.Loop, "validate", lambda self: validate(self) | {"top1": next(scores)})
+    assert trainer(*command, "epochs=9", "patience=2")["epochs"] == 4
+    assert trainer(*command, "epochs=9", "patience=2")["epochs"] == 4
+    assert trainer("resume=run", PLUGINS, "epochs=10")["epochs"] == 6
+
+
+@pytest.mark.parametrize(("best_by", "epoch"), [("top1", 1), ("balanced", 2), ("loss", 3)])
+def test_best_by_ranks_on_images_that_are_not_copies(best_by, epoch):
+    rows = (90, 50, 0.5), (80, 70, 0.6), (70, 60, 0.4)
+    figures = [dict(zip(("top1", "balanced_top1", "loss"), row, strict=True)) for row in rows]
+    lines = [
+        {"epoch": at, "val_top1": at, "val_without_copies": own}
+        for at, own in enumerate(figures, 1)
+    ]
+    assert Progress(history=lines).best(best_by)["epoch"] == epoch
+
+
+@pytest.mark.parametrize(
+    ("words", "images", "gigabytes", "batch"),
+    [
+        ("", 1_281_167, 8, 256),
+        ("", 9_000, 80, 128),
+        ("", 9_000, 8, 32),
+        ("", 2_000, 24, 32),
+        ("", 200, 24, 16),
+        ("", 12, 24, 12),
+        ("batch_size=256", 2_000, 24, 256),
+        ("recipe.batch_size=128", 2_000, 24, 128),
+    ],
+)
+def test_a_small_set_gets_a_small_batch(words, images, gigabytes, batch):
+    config = resolved(settings(*words.split()), 224, images, 1, gigabytes << 30)
+    assert config.batch_size == batch
+    assert config.optimizer.lr == pytest.approx(0.06 * batch / config.recipe.batch_size)
+
+
+def test_inception_v3_at_its_papers_batch_has_its_papers_rate():
+    config = settings("model=inceptionv3", "recipe=paper", "batch_size=1600")
+    assert resolved(config, 299, 1_281_167, 50, 1 << 36).optimizer.lr == 0.045
+
+
+def test_the_opening_lines_of_a_small_lopsided_set(trainer, capsys):
+    write_classes(Path("set"), ["common"], 60)
+    write_classes(Path("set"), ["_", "rare"], 5, seed=1)
+    trainer(*SMALL, "data.root=set", "epochs=12", "optimizer.lr=0.1", "loss.label_smoothing=0.2")
+    errors = capsys.readouterr().err
+    for expected in ("init=pretrained", "balance=true", "best_by=balanced", "expected time"):
+        assert errors.count(expected) == 1
+    assert "no better than chance" not in errors
+
+
+def test_a_student_learns_its_teachers_answers_by_class_name(trainer, photos):
+    trainer(
+        *SMALL,
+        f"data.root={photos}",
+        "epochs=10",
+        "optimizer.lr=0.1",
+        "data.crop=48",
+        "output=teacher",
+    )
+    # Two of the teacher's classes, with every training label wrong.
+    for name, other in (("green", "red"), ("red", "green")):
+        shutil.copytree(photos / "train" / name, f"set/train/{other}")
+        shutil.copytree(photos / "val" / name, f"set/val/{name}")
+    command = *SMALL, "data.root=set", "epochs=10", "optimizer.lr=0.05", "teacher=[teacher,teacher]"
+    trainer(*command, "loss.teacher_weight=1", "output=student")
+    assert metrics("student")[-1]["val_top1"] == 100
+    shutil.copytree("set/train/red", "set/train/pink")
+    with pytest.raises(UserError, match="teacher has no class 'pink'"):
+        trainer(*command)
+
+
+def test_a_write_goes_on_beside_the_steps_from_a_snapshot(trainer, command, monkeypatch):
+    save, step, stepped, seen = run_folder.save, Learner.step, threading.Event(), []
+
+    def slow_save(folder, state):
+        if state.epoch == 1:
+            before = {name: value.clone() for name, value in state.model.items()}
+            seen.append(stepped.wait(60))
+            torch.testing.assert_close(state.model, before, rtol=0, atol=0)
+        save(folder, state)
+
+    def noting_step(self, inputs, number, factor):
+        result = step(self, inputs, number, factor)
+        if number == 4:
+            stepped.set()
+        return result
+
+    monkeypatch.setattr(run_folder, "save", slow_save)
+    monkeypatch.setattr(Learner, "step", noting_step)
+    trainer(*command)
+    assert seen == [True]
+
+
+@pytest.mark.parametrize("harm", ["deleted", "blocked"])
+def test_training_outlives_its_tensorboard_folder(trainer, command, monkeypatch, capsys, harm):
+    pause = loop.Loop.pause
+
+    def harmful(self):
+        shutil.rmtree("run/tensorboard", ignore_errors=True)
+        if harm == "blocked":
+            Path("run/tensorboard").touch()
+        pause(self)
+
+    monkeypatch.setattr(loop.Loop, "pause", harmful)
+    assert trainer(*command)["epochs"] == 2
+    assert capsys.readouterr().err.count("cannot log to tensorboard") == (harm == "blocked")
+
+
+def test_wandb_gets_the_curves_offline(trainer, command, monkeypatch, capsys):
+    wandb = pytest.importorskip("wandb")
+    for name, value in {
+        "MODE": "offline",
+        "ERROR_REPORTING": "false",
+        "CONFIG_DIR": "wandb-config",
+        "CACHE_DIR": "wandb-cache",
+        "DATA_DIR": "wandb-data",
+    }.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    trainer(*command, "log=[wandb]")
+    wandb.teardown()
+    assert "cannot log" not in capsys.readouterr().err
+    (record,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    assert repr(metrics("run")[-1]["val_loss"]).encode() in record.read_bytes()
+    assert not Path("run/tensorboard").exists()

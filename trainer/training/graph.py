@@ -1,0 +1,45 @@
+"""A training step captured as one CUDA graph, which the host starts with a single call."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trainer.training.step import StepInputs
+
+# cuDNN, Triton and the allocator settle in these steps.
+WARM_UP_STEPS = 2
+# DDP times its first ten steps with events, which a graph cannot hold.
+DDP_WARM_UP_STEPS = 11 + WARM_UP_STEPS
+
+
+class GraphedStep:
+    """For inputs of one shape. Building it runs real steps, so put the state back afterwards."""
+
+    def __init__(
+        self,
+        step: Callable[[StepInputs], Tensor],
+        example: StepInputs,
+        stream: torch.cuda.Stream,
+        warm_up_steps: int,
+    ) -> None:
+        self._inputs = StepInputs(*(tensor.clone() for tensor in example))
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(warm_up_steps):
+                step(self._inputs)
+        torch.cuda.current_stream().wait_stream(stream)
+        self._graph = torch.cuda.CUDAGraph()
+        # Other threads, such as NCCL's watchdog, go on using CUDA during the capture. The outer
+        # context gets the caller's stream back when a capture fails.
+        with (
+            torch.cuda.stream(stream),
+            torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
+        ):
+            self._result = step(self._inputs)
+
+    def __call__(self, inputs: StepInputs) -> Tensor:
+        for captured, tensor in zip(self._inputs, inputs, strict=True):
+            captured.copy_(tensor)
+        self._graph.replay()
+        return self._result.clone()

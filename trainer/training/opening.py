@@ -1,0 +1,46 @@
+"""A run's opening lines."""
+
+from trainer.data.loading.source import BatchSource
+from trainer.system.console import say
+from trainer.training.execution import Execution
+from trainer.training.setup import Job
+
+# Below this many images, published weights beat any training from scratch.
+SMALL_SET = 10_000
+# A set is lopsided when its largest class has this many times the images of its smallest.
+LOPSIDED = 5
+
+
+def announce(job: Job, step: int, execution: Execution, source: BatchSource) -> None:
+    config, train, sampler = job.config, job.splits.train, job.sampler
+    model, optimizer = config.model.arch or config.model.name, config.optimizer
+    passes = f" in {config.accumulate} passes" if config.accumulate > 1 else ""
+    say(f"model: {model} at {sampler.crop} px on {job.hardware}, with {execution.describe()}")
+    say(
+        f"data: {len(train):,} + {len(job.splits.val):,} images in {len(train.classes):,} classes, "
+        f"{source.description}"
+    )
+    rate = f"{optimizer.lr:.4g}"
+    if optimizer.name == "muon":
+        rate = f"{optimizer.muon_lr:.4g} for kernels and {rate} for the rest"
+    say(
+        f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, "
+        f"batch {config.batch}{passes}, {optimizer.name} at rate {rate} ({config.schedule.name})"
+    )
+    if not step:
+        _give_hints(job)
+    say(f"run folder: {job.folder}" + (f", resuming at step {step:,}" if step else ""))
+
+
+def _give_hints(job: Job) -> None:
+    config, counts = job.config, job.blueprint.images_per_class
+    if sum(counts) < SMALL_SET and not config.init and config.data.name == "root":
+        say(
+            "hint: a set this small scores far higher from published weights; "
+            "put init=pretrained:inceptionv3 in place of model="
+        )
+    if max(counts) >= LOPSIDED * min(counts) and not config.balance and config.best_by == "top1":
+        say(
+            f"hint: the classes have from {min(counts):,} to {max(counts):,} images; balance=true "
+            "makes the rare ones count, and best_by=balanced chooses best.pt by their mean score"
+        )
