@@ -2,13 +2,14 @@ PYTHON ?= python3
 MODEL ?= googlenet
 BIN := .venv/bin
 READY := .venv/.installed
+OLDEST := .venv-oldest
 # Paths reach the commands through the environment, so spaces and quotes in them are safe.
 export DATA CHECKPOINT
 
-.PHONY: help demo train eval test test-gpu lint bench
+.PHONY: help demo train eval test test-gpu test-oldest lint bench
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -35,9 +36,18 @@ lint: $(READY) ## check style and types
 test: lint ## lint, then run the tests that need no GPU
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' $(ARGS)
 
-test-gpu: $(READY) ## check every model on a GPU against float64, and train the demo there
+test-gpu: $(READY) ## check every GPU path: kernels, graphs, decoding, and DDP over NCCL
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "no CUDA device"'
 	$(BIN)/python -m pytest -m gpu $(ARGS)
 
-bench: $(READY) ## time against the baselines: DATA=JPEG_FOLDER ARGS='train eval loader cores pack scaling'
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --editable '.[dev]' 'torch==2.11.*' 'torchvision==0.26.*'
+	touch $@
+
+test-oldest: $(OLDEST)/.installed ## run the ops, model, step and export tests on torch 2.11
+	$(OLDEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' \
+		tests/ops tests/models tests/weights/test_export.py tests/training/test_step.py $(ARGS)
+
+bench: $(READY) ## time against the baselines: DATA=JPEG_FOLDER ARGS='train step profile eval loader'
 	$(BIN)/python scripts/benchmark.py $(ARGS) $${DATA:+"--photos=$$DATA"}

@@ -3,6 +3,7 @@
 stock: torchvision's model, fp32, NCHW, ImageFolder, Pillow transforms, DataLoader and plain SGD,
        with the auxiliary losses added.
 tuned: the same with channels_last, autocast and fused SGD, and torch.compile on a GPU.
+best:  tuned, with the whole step in one CUDA graph. It needs a GPU.
 """
 
 import argparse
@@ -66,7 +67,9 @@ def finish() -> float:
 class Baseline:
     def __init__(self, args: argparse.Namespace) -> None:
         build, options, _, _ = NETWORKS[args.model]
-        tuned = args.side == "tuned"
+        tuned = args.side != "stock"
+        self.step = self.replay if args.side == "best" else self.update
+        self.graph: torch.cuda.CUDAGraph | None = None
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         self.bf16 = tuned and args.precision == "bf16"
         classes = sum(path.is_dir() for path in (args.root / "train").iterdir())
@@ -87,21 +90,58 @@ class Baseline:
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=self.bf16):
             return self.model(images.to(DEVICE, non_blocking=True, memory_format=self.layout))
 
+    def update(self, images: torch.Tensor, labels: torch.Tensor) -> None:
+        labels = labels.to(DEVICE, non_blocking=True)
+        output = self.forward(images)
+        main, *aux = output if isinstance(output, tuple) else (output,)
+        loss = F.cross_entropy(main.float(), labels)
+        for logits in aux:
+            loss = loss + 0.3 * F.cross_entropy(logits.float(), labels)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def replay(self, images: torch.Tensor, labels: torch.Tensor) -> None:
+        if self.graph is None:
+            self.inputs = images.to(DEVICE, memory_format=self.layout), labels.to(DEVICE)
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                for _ in range(3):
+                    self.update(*self.inputs)
+            torch.cuda.current_stream().wait_stream(stream)
+            self.graph = torch.cuda.CUDAGraph()
+            # The DataLoader's thread goes on pinning batches during the capture.
+            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+                self.update(*self.inputs)
+        for captured, tensor in zip(self.inputs, (images, labels), strict=True):
+            if captured is not tensor:
+                captured.copy_(tensor, non_blocking=True)
+        self.graph.replay()
+
+    def time_step(self, batch: int, crop: int, seconds: float = 3) -> dict[str, float]:
+        """Forward, backward and SGD on a batch that is already on the device."""
+        images = torch.randn(batch, 3, crop, crop).to(DEVICE, memory_format=self.layout)
+        labels = torch.zeros(batch, dtype=torch.int64, device=DEVICE)
+        for _ in range(2):
+            self.step(images, labels)
+        if self.graph:
+            images, labels = self.inputs
+        start, steps = finish(), 0
+        while time.perf_counter() - start < seconds:
+            self.step(images, labels)
+            steps += 1
+        rate = steps * batch / (finish() - start)
+        reserved = torch.cuda.max_memory_reserved() if DEVICE.type == "cuda" else 0
+        return {"images_per_second": rate, "device_bytes": reserved}
+
     def train(self, loader: DataLoader[Any]) -> dict[str, float]:
         self.model.train()
         seen, ticks = 0, []
         for images, labels in loader:
             # The clock starts at the first batch, so starting workers costs the baseline nothing.
             ticks.append(time.perf_counter())
-            labels = labels.to(DEVICE, non_blocking=True)
-            output = self.forward(images)
-            main, *aux = output if isinstance(output, tuple) else (output,)
-            loss = F.cross_entropy(main.float(), labels)
-            for logits in aux:
-                loss = loss + 0.3 * F.cross_entropy(logits.float(), labels)
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
+            self.step(images, labels)
             seen += len(labels)
         ticks.append(finish())
         steps = [after - before for before, after in pairwise(ticks)]
@@ -125,9 +165,9 @@ class Baseline:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["train", "train-and-score", "score", "load"])
+    parser.add_argument("job", choices=["train", "train-and-score", "step", "score", "load"])
     parser.add_argument("root", type=Path)
-    parser.add_argument("--side", choices=["stock", "tuned"], default="stock")
+    parser.add_argument("--side", choices=["stock", "tuned", "best"], default="stock")
     parser.add_argument("--model", choices=NETWORKS, default="alexnet")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--split", choices=["train", "val"], default="train", help="for load")
@@ -147,6 +187,9 @@ def main() -> None:
             print(json.dumps({"images_per_second": seen / (time.perf_counter() - start)}))
         return
     baseline = Baseline(args)
+    if args.job == "step":
+        print(json.dumps(baseline.time_step(args.batch_size, NETWORKS[args.model][2])))
+        return
     loader_of = cache(partial(make_loader, args))
     for epoch in range(1, args.epochs + 1):
         result: dict[str, float] = {"epoch": epoch}

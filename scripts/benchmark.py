@@ -1,6 +1,9 @@
 """Times trainer beside its baselines. Sides take turns, and each reports its best pass.
 
-train    from JPEG files to updated weights, against the stock and tuned baselines
+train    from JPEG files to updated weights, against the baselines
+step     the step alone, on a batch that is already on the device, against the baselines
+profile  where our step's time goes, by kind of kernel
+between  the time that ten short AlexNet epochs spend outside their training steps
 eval     scoring at 1 and 10 crops, against stock
 loader   decoding and cropping on one core, against stock; with --peers, against FFCV and DALI
 cores    the loader on two cores against one
@@ -31,6 +34,7 @@ from trainer.data.loading.loader import Loader, sequential_batches
 from trainer.data.sampler import Sampler
 from trainer.data.splits import open_splits
 from trainer.data.transforms.views import Views
+from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.evaluator import Evaluator
 from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import choose_runtime
@@ -38,7 +42,7 @@ from trainer.weights.sources import read_weights
 
 SCRIPTS = Path(__file__).parent
 # train is first because a child's peak memory starts from this process's.
-PARTS = ("train", "eval", "loader", "cores", "pack", "scaling")
+PARTS = ("train", "step", "profile", "between", "eval", "loader", "cores", "pack", "scaling")
 ON_GPU = torch.cuda.is_available()
 EPOCHS = 3  # the first warms up
 # Batch, and steps in an epoch. AlexNet needs more to hide the loading of an epoch's first batches.
@@ -50,7 +54,7 @@ TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 4
 
 class Timing(NamedTuple):
     rate: float
-    megabytes: float = 0  # resident in the largest process
+    megabytes: float = 0  # resident in the largest process; for a step on a GPU, on the card
 
 
 def run(*command: object, env: dict[str, str] | None = None) -> tuple[list[Any], float]:
@@ -81,6 +85,19 @@ def trainer(*words: object) -> tuple[list[Any], float]:
 
 
 baseline = partial(best_pass, sys.executable, SCRIPTS / "baselines.py")
+
+
+def baseline_step(*words: object) -> Timing:
+    allocator = TUNED_ALLOCATOR if "--side=tuned" in words else None
+    (line,), megabytes = run(
+        sys.executable, SCRIPTS / "baselines.py", "step", *words, env=allocator
+    )
+    return Timing(line["images_per_second"], line["device_bytes"] / 2**20 or megabytes)
+
+
+def trainer_step(*words: object) -> Timing:
+    (line,), _ = trainer("bench", *words, "seconds=3")
+    return Timing(line["step_images_per_second"], line["peak_memory_bytes"] / 2**20)
 
 
 @contextmanager
@@ -118,11 +135,11 @@ class Benchmark:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def data_set(self, train: int, val: int = 2) -> Path:
+    def data_set(self, train: int, val: int = 2, classes: int = 10) -> Path:
         root, photos = self.new_folder(), cycle(self.photos)
         for split, count in (("train", train), ("val", val)):
             for number in range(count):
-                link = root / split / f"class{number % 10}" / f"{number}.jpg"
+                link = root / split / f"class{number % classes}" / f"{number}.jpg"
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(next(photos))
         return root
@@ -163,7 +180,7 @@ class Benchmark:
             root = self.data_set(batch * steps)
             options = f"--model={model}", f"--batch-size={batch}", f"--epochs={EPOCHS}"
             theirs = partial(baseline, "train", root, *options)
-            settings = f"model={model}", f"batch_size={batch}", "devices=1", f"compile={ON_GPU}"
+            settings = f"model={model}", f"batch_size={batch}", "devices=1"
             sides: dict[str, Callable[[], Timing]] = {"stock fp32": theirs}
             for precision in dict.fromkeys([native] if ON_GPU else ["fp32", native]):
                 tuned = "--side=tuned", f"--precision={precision}"
@@ -172,8 +189,54 @@ class Benchmark:
                     self.trained, root, *settings, f"precision={precision}"
                 )
             if ON_GPU:
+                sides["best peer"] = partial(theirs, "--side=best", f"--precision={native}")
                 sides["trainer, from a pack"] = partial(self.trained, self.packed(root), *settings)
             self.compare(f"train {model}, batch {batch}", sides, with_memory=True)
+
+    def step_settings(self, model: str) -> tuple[Path, int, list[str]]:
+        """A set with ImageNet's 1000 classes, so that the last layers have their real size."""
+        batch = (GPU_WORK if ON_GPU else WORK)[model][0]
+        root = self.data_set(1000, classes=1000)
+        # Enough epochs that the run makes a long run's choices.
+        words = [f"model={model}", f"batch_size={batch}", f"data.root={root}", "epochs=100000"]
+        return root, batch, words
+
+    def step(self) -> None:
+        native = choose_runtime("auto", "auto").precision
+        for model in self.args.models:
+            root, batch, words = self.step_settings(model)
+            theirs = partial(baseline_step, root, f"--model={model}", f"--batch-size={batch}")
+            peer = "best" if ON_GPU else "tuned"
+            sides: dict[str, Callable[[], Timing]] = {
+                f"{peer} peer, {native}": partial(
+                    theirs, f"--side={peer}", f"--precision={native}"
+                ),
+                "stock fp32": theirs,
+                f"trainer {native}": partial(trainer_step, *words),
+            }
+            self.compare(f"step {model}, batch {batch}", sides, with_memory=True)
+
+    def profile(self) -> None:
+        for model in self.args.models:
+            words = self.step_settings(model)[2]
+            subprocess.run([sys.executable, SCRIPTS / "profile_step.py", *words], check=True)
+
+    def between(self) -> None:
+        """From outside, so that it times any version: the whole command, less its steps."""
+        root, output = self.data_set(256, 128), self.new_folder()
+        words = "model=alexnet", "data.crop=128", "batch_size=64", "epochs=10", "devices=1"
+        command = [sys.executable, "-m", "trainer", *words, f"data.root={root}", f"output={output}"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+            assert run.stderr
+            (start,) = [
+                time.perf_counter() for line in run.stderr if line.startswith(b"run folder")
+            ]
+        seconds = time.perf_counter() - start
+        epochs = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
+        training = sum(256 / epoch["images_per_second"] for epoch in epochs)
+        print(
+            f"\nten AlexNet epochs: {training:.1f} s in steps, {seconds - training:.1f} s outside"
+        )
 
     def eval(self) -> None:
         for model in self.args.models:
@@ -186,8 +249,10 @@ class Benchmark:
                 f"output={output}",
             )
             weights = read_weights(str(output))
+            classifier = Classifier.of(weights, torch.device("cpu"))
+            views = Inference([classifier], choose_runtime("auto", "fp32")).views_per_pass
             for crops in (1, 10):
-                batch = (256 if ON_GPU else 64 if model == "inceptionv3" else 128) // crops
+                batch = views // crops
                 root = self.data_set(
                     10, batch * (20 if ON_GPU else 10 if model == "alexnet" else 2)
                 )
@@ -316,7 +381,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", default=["train", "loader"], help=" ".join(PARTS))
+    parser.add_argument(
+        "parts", nargs="*", default=["train", "step", "loader"], help=" ".join(PARTS)
+    )
     parser.add_argument("--photos", type=Path, help="a folder of JPEG files; drawn ones by default")
     parser.add_argument("--models", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--rounds", type=int, default=1)

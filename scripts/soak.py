@@ -1,16 +1,22 @@
-"""Kills a run many times at random moments, and checks that it ends as an unbroken one does."""
+"""Kills a run many times at random moments, and checks that it ends as an unbroken one does.
+
+It also sends the stop signals, freezes a loader worker and deletes the TensorBoard folder.
+"""
 
 import argparse
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 from trainer.system.files import PARTIAL_PATTERN
@@ -24,7 +30,7 @@ SETTINGS = [
     "device=cpu",
     "data.workers=1",
 ]
-TIMED = ("images_per_second", "data_wait")
+TIMED = ("images_per_second", "data_wait", "seconds")
 
 
 def start(folder: Path, *settings: str) -> subprocess.Popen[str]:
@@ -39,6 +45,11 @@ def finish(folder: Path, *settings: str) -> None:
     errors = process.communicate()[1]
     if process.returncode:
         sys.exit(errors)
+
+
+def freeze_a_worker(run: subprocess.Popen[str]) -> None:
+    with suppress(psutil.NoSuchProcess, IndexError):
+        psutil.Process(run.pid).children(recursive=True)[-1].suspend()
 
 
 def outcome(folder: Path) -> list[object]:
@@ -71,10 +82,18 @@ def main() -> None:
                 number % 5 and process.poll() is None and set(broken.glob(PARTIAL_PATTERN)) <= stale
             ):
                 time.sleep(0.005)
+            if number % 7 == 3:
+                freeze_a_worker(process)
+            if number % 4 == 1:
+                shutil.rmtree(broken / "tensorboard", ignore_errors=True)
             time.sleep(chance.uniform(0, args.window))
-            sent = chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
+            sent = chance.choice(
+                [signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT, signal.SIGHUP]
+            )
             os.killpg(process.pid, sent)
-            process.communicate()
+            errors = process.communicate()[1]
+            if "Traceback" in errors:
+                sys.exit(errors)
             in_saves += any(broken.glob(PARTIAL_PATTERN))
         step = torch.load(broken / "last.pt", weights_only=True)["step"]
         finish(broken, *args.settings)
