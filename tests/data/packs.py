@@ -7,10 +7,12 @@ import numpy as np
 import xxhash
 
 from trainer.data.index import Entry, Index
+from trainer.data.storage import forget_open_files
 
 
 def pack_of(folder, records, quality=90):
     """An index of the records, each with a valid checksum."""
+    forget_open_files()
     folder.mkdir(parents=True)
     (folder / "train.images").write_bytes(b"".join(records))
     manifest = {"kind": "trainer pack", "format": 1, "settings": {"quality": quality}}

@@ -14,6 +14,8 @@ from torchvision import transforms
 import trainer as package
 from tests.photos import write, write_classes
 from trainer.data.loading import epochs
+from trainer.data.loading.host_floats import HostNormalizer
+from trainer.data.transforms.raw_images import RawImages
 from trainer.system.errors import UserError
 
 
@@ -49,6 +51,22 @@ def test_each_pass_is_a_new_epoch_and_batches_stay_valid(photos):
     assert torch.equal(second, again)
     with pytest.raises(UserError, match="closed"):
         iter(loader)
+
+
+def test_memory_is_reused_only_when_nothing_holds_any_of_it():
+    random = torch.Generator().manual_seed(0)
+    pixels = torch.randint(256, (4, 2, 5, 6, 3), dtype=torch.uint8, generator=random)
+    batches = [
+        RawImages(batch, torch.tensor([1.0, 2, 3]), torch.tensor([3.0, 5, 7])) for batch in pixels
+    ]
+    normalize = HostNormalizer()
+    corner = normalize(batches[0])[1, :, :2].numpy()
+    address = normalize(batches[1]).data_ptr()
+    last = normalize(batches[2])
+    normalize(batches[3])
+    assert last.data_ptr() == address
+    assert torch.equal(last, batches[2].normalized())
+    np.testing.assert_array_equal(corner, batches[0].normalized()[1, :, :2])
 
 
 def test_validation_images_are_torchvision_s(photos):

@@ -8,8 +8,10 @@ import psutil
 import pytest
 import torch
 
-from tests.photos import write, write_classes
+from tests.data.packs import pack_of
+from tests.photos import textured, write, write_classes
 from tests.runs import settings
+from trainer.data.codecs.decode import encode_raw
 from trainer.data.loading import kept
 from trainer.data.loading.loader import BatchRequest, Loader, sequential_batches
 from trainer.data.loading.source import cpu_source
@@ -136,6 +138,16 @@ def test_a_wait_for_a_stalled_file_can_be_ended(impatient):
     with cpu_source(1, torch.device("cpu")) as source, pytest.raises(ZeroDivisionError):
         source.while_waiting = lambda: 1 / 0
         next(source.batches(index, [BatchRequest(np.arange(1), Views(8, 8))]))
+
+
+@pytest.mark.parametrize("at", [0, 5, 100], ids=["magic", "height", "pixel"])
+def test_a_changed_byte_in_a_pack_stops_the_run(at):
+    index = pack_of(Path("pack"), [encode_raw(textured(8, 8))])
+    record = bytearray(Path("pack/train.images").read_bytes())
+    record[at] ^= 1
+    write(Path("pack/train.images"), record)
+    with Loader(0) as loader, pytest.raises(UserError, match="damaged at byte 0"):
+        next(loader.batches(index, [BatchRequest(np.arange(1), Views(8, 8))]))
 
 
 RELEASED_BOXES = """

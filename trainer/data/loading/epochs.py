@@ -15,6 +15,7 @@ from trainer.config.commands.train import TrainConfig
 from trainer.data.index import Index, Rows
 from trainer.data.loading.feed import IGNORED, TrainingBatch, training_batches
 from trainer.data.loading.gpu_check import gpu_decoding_fault
+from trainer.data.loading.host_floats import HostNormalizer
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.source import open_source, wants_gpu_decoding
 from trainer.data.loading.stream import Stream
@@ -25,6 +26,7 @@ from trainer.data.splits import open_splits, open_test
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.transforms.fitting import fit_preprocessing
+from trainer.data.transforms.raw_images import RawImages
 from trainer.system.console import say
 from trainer.system.environment import launched_ranks
 from trainer.system.errors import UserError
@@ -84,6 +86,7 @@ class EpochLoader:
         )
         self._unreadable = UnreadableFiles(self._index, config.data.max_unreadable)
         self._upload = Uploader(self.device)
+        self._normalize = HostNormalizer() if self.device.type == "cpu" else RawImages.normalized
         self._upcoming: dict[int, Stream[TrainingBatch]] = {}
 
         data = replace(config.data, decode=self._choose_decoding(config))
@@ -177,8 +180,8 @@ class EpochLoader:
             batch.pixels, batch.labels, batch.draws, self._upload(torch.from_numpy(values))
         )
         if self._augmenter.mixes:
-            return images.normalized(), targets.probabilities(len(self.classes))
-        return images.normalized(), targets.labels
+            return self._normalize(images), targets.probabilities(len(self.classes))
+        return self._normalize(images), targets.labels
 
     def _own_batches(self) -> list[Rows]:
         """Every image goes to exactly one rank."""

@@ -5,8 +5,6 @@ and writes the job table. The main process then has one upload to start.
 """
 
 import math
-import mmap
-import resource
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +13,15 @@ from xxhash import xxh3_64_intdigest
 from trainer.data.codecs import jobs
 from trainer.data.codecs.jpeg import Pixels
 from trainer.data.index import Index
+from trainer.data.loading.disk import DISK
 from trainer.data.loading.loader import BatchRequest, Loader, Started, decode_into
 from trainer.data.loading.slots import Region, mapped
 from trainer.data.pack.records import Kind, survey
-from trainer.data.storage import Location, mapped_pack, read
+from trainer.data.storage import Location, damaged_record, mapped_pack, read_ahead
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
 
 # More workers than this would only pin more memory.
 MAX_WORKERS = 8
-# After a read from the disk, this many batches ask for their records ahead.
-COLD_BATCHES = 100
 
 
 class Records(NamedTuple):
@@ -77,7 +74,8 @@ def gather(
     lengths = np.array(records.sizes)
     ends = table.nbytes + lengths.cumsum()
     starts = ends - lengths
-    _read_ahead(records)
+    if DISK.is_cold():
+        read_ahead([records.location(position) for position in range(len(lengths))])
     _copy_checked(records, memory, table.nbytes)
     kinds, sizes = survey(memory, starts, lengths, quality)
 
@@ -103,37 +101,11 @@ def _copy_checked(records: Records, memory: Pixels, at: int) -> None:
     for offset, size, checksum in zip(
         records.offsets, records.sizes, records.checksums, strict=True
     ):
-        record = source[offset : offset + size]
+        if offset + size > len(source):
+            raise damaged_record(records.path, offset)
+        # Hashing the copy is quicker than hashing the source, because the copy is in the cache.
+        record = target[at : at + size]
+        record[:] = source[offset : offset + size]
         if xxh3_64_intdigest(record) != checksum:
-            read(Location("pack", records.path, offset, size, checksum))  # raises
-        target[at : at + size] = record
+            raise damaged_record(records.path, offset)
         at += size
-
-
-class _ReadAhead:
-    """Asks for a batch's records all at once, so that a slow disk fetches them side by side.
-
-    For a pack that is in memory, asking would add a third to the work. So it lapses while this
-    process reads nothing from a disk.
-    """
-
-    def __init__(self) -> None:
-        self.disk_reads = -1
-        self.batches_left = 0
-
-    def __call__(self, records: Records) -> None:
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        if usage.ru_inblock + usage.ru_majflt != self.disk_reads:
-            self.disk_reads = usage.ru_inblock + usage.ru_majflt
-            self.batches_left = COLD_BATCHES
-        if not self.batches_left:
-            return
-        self.batches_left -= 1
-        mapping = mapped_pack(records.path)
-        for offset, size in zip(records.offsets, records.sizes, strict=True):
-            if size:
-                start = offset - offset % mmap.PAGESIZE
-                mapping.madvise(mmap.MADV_WILLNEED, start, offset + size - start)
-
-
-_read_ahead = _ReadAhead()

@@ -17,13 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainer.data.codecs.decode import Photo, Unreadable
-from trainer.data.codecs.jpeg import Pixels
+from trainer.data.codecs.jpeg import Bytes, Pixels
 from trainer.data.index import Index, Rows
+from trainer.data.loading.disk import DISK
 from trainer.data.loading.slots import Region, Slot, SlotPool, mapped
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.workers import DEPTH, Call, Workers
 from trainer.data.pack.records import open_guarded
-from trainer.data.storage import Location, read, read_ahead
+from trainer.data.storage import Location, mapped_pack, read, read_ahead
 from trainer.data.transforms.crops import TrainingCrop
 
 # A worker opens photos until they have this many pixels, and then finds all their boxes at once.
@@ -176,7 +177,8 @@ def _fill(
     transform: Transform,
     draws: np.ndarray,
 ) -> dict[int, str]:
-    read_ahead([location for location, _ in images])
+    if DISK.is_cold():
+        read_ahead([location for location, _ in images])
     failures = decode_into(_as_pixels(mapped(region), shape)[start:], images, transform, draws)
     return {start + position: why for position, why in failures.items()}
 
@@ -190,6 +192,7 @@ def decode_into(
         their_draws = draws[list(photos)]
         steps = _steps(transform, list(photos.values()), their_draws)
         for position, step, own in zip(photos, steps, their_draws.tolist(), strict=True):
+            _check_record(images[position][0])
             try:
                 step(photos[position], own, out[position])
             except Unreadable as error:
@@ -214,9 +217,10 @@ def _opened(
     pixels = 0
     for position, (location, known_sound) in enumerate(images):
         try:
-            photo = photos[position] = open_guarded(read(location), white_level, known_sound)
+            photo = photos[position] = open_guarded(_unchecked(location), white_level, known_sound)
             pixels += photo.height * photo.width
         except Unreadable as error:
+            _check_record(location)
             failures[position] = str(error)
         if pixels >= OPEN_PIXELS:
             yield photos
@@ -224,3 +228,15 @@ def _opened(
             pixels = 0
     if photos:
         yield photos
+
+
+def _unchecked(location: Location) -> Bytes:
+    """A pack's checksum is left until just before the crop, which then reads from the cache."""
+    if location.storage != "pack":
+        return read(location)
+    return memoryview(mapped_pack(location.path))[location.offset :][: location.size]
+
+
+def _check_record(location: Location) -> None:
+    if location.storage == "pack":
+        read(location)

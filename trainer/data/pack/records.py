@@ -4,13 +4,10 @@ A checksum proves only that a record is as it was written, so nothing here trust
 """
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from trainer.data.codecs.decode import RAW_MAGIC, Photo, Unreadable, open_photo
 from trainer.data.codecs.jpeg import TILE, TILED_MAGIC, Box, Bytes, Pixels, TiledPhoto
@@ -21,6 +18,8 @@ _TILED_PREFIX = np.dtype(
     [("magic", "S4"), ("size", "<u2", 2), ("size_at", "<u2"), ("header_bytes", "<u2")]
 )
 _RAW_PREFIX = np.dtype([("magic", "S4"), ("size", "<u4", 2)])
+# What decoding raises when a record's fields contradict each other.
+_NONSENSE = (ValueError, IndexError, TypeError, struct.error)
 
 
 class Kind(IntEnum):
@@ -37,7 +36,7 @@ class Survey(NamedTuple):
 def survey(memory: Pixels, starts: Integers, lengths: Integers, quality: int) -> Survey:
     """Of the records that lie in `memory`, which is longer than a JPEG's header."""
     has_prefix = lengths > PREFIX_BYTES
-    prefixes = sliding_window_view(memory, PREFIX_BYTES)[starts * has_prefix]
+    prefixes = _bytes_at(memory, starts * has_prefix, PREFIX_BYTES)
     raw = prefixes.view(_RAW_PREFIX)[:, 0]
     tiled = prefixes.view(_TILED_PREFIX)[:, 0]
     kinds = np.zeros(len(starts), np.int64)
@@ -82,7 +81,7 @@ def _sound_tiled(
     table_starts = starts[rows] + PREFIX_BYTES
     header_starts = table_starts + 2 * counts
 
-    headers = sliding_window_view(memory, len(header.data))[header_starts]
+    headers = _bytes_at(memory, header_starts, len(header.data))
     expected = np.frombuffer(header.data, np.uint8)
     size_fields = slice(header.size_at, header.size_at + 4)
     headers[:, size_fields] = expected[size_fields]
@@ -96,14 +95,22 @@ def _sound_tiled(
     return rows[has_tables & (totals == scan_bytes[rows].astype(np.uint16))]
 
 
+def _bytes_at(memory: Pixels, starts: Integers, count: int) -> Pixels:
+    """[N, count]. As items of `count` bytes that overlap, each is copied in one piece."""
+    items = np.ndarray(len(memory) - count + 1, f"V{count}", memory, strides=(1,))
+    return items[starts].view(np.uint8).reshape(-1, count)
+
+
 def open_guarded(data: Bytes, white_level: int, known_sound: bool) -> Photo:
     """`open_photo`, where a pack's record that makes no sense is unreadable like any bad file."""
     if not isinstance(data, memoryview):  # only a pack's records are
         return open_photo(data, white_level, known_sound)
-    with _as_unreadable():
+    try:
         photo = open_photo(data, white_level, known_sound)
-        if not photo.height * photo.width:
-            raise ValueError("it has no pixels")
+    except _NONSENSE as error:
+        raise Unreadable(f"damaged record ({error})") from None
+    if not photo.height * photo.width:
+        raise Unreadable("damaged record (it has no pixels)")
     return _GuardedPhoto(photo) if isinstance(photo, TiledPhoto) else photo
 
 
@@ -114,16 +121,10 @@ class _GuardedPhoto:
         self.width = photo.width
 
     def region(self, box: Box, enough: int | None = None) -> Pixels:
-        with _as_unreadable():
+        try:
             pixels = self.photo.region(box, enough)
-            if pixels.shape[:2] != (box.height, box.width):
-                raise ValueError("its JPEG has another size")
-            return pixels
-
-
-@contextmanager
-def _as_unreadable() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, IndexError, TypeError, struct.error) as error:
-        raise Unreadable(f"damaged record ({error})") from None
+        except _NONSENSE as error:
+            raise Unreadable(f"damaged record ({error})") from None
+        if pixels.shape[:2] != (box.height, box.width):
+            raise Unreadable("damaged record (its JPEG has another size)")
+        return pixels
