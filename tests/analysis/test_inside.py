@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.photos import encoded, textured, tinted, write
+from tests.runs import SMALL
 from trainer.analysis import features, search
 from trainer.analysis.codes import train_encoder
 
@@ -22,7 +23,7 @@ def test_searches_match_brute_force(size, count):
     for query, matches in zip(queries, found, strict=True):
         distances = np.linalg.norm(stored - query, axis=1)
         assert [row for row, _ in matches] == np.argsort(distances)[:count].tolist()
-        assert [each for _, each in matches] == pytest.approx(np.sort(distances)[:count])
+        assert [item for _, item in matches] == pytest.approx(np.sort(distances)[:count])
     bits = random.integers(2, size=(size + 1, 256), dtype=np.uint8)
     words, differing = np.packbits(bits, axis=1).view(np.uint64), (bits[1:] != bits[0]).sum(1)
     expected = sorted(enumerate(differing.tolist()), key=lambda pair: pair[1])[:count]
@@ -47,23 +48,30 @@ def test_codes_keep_neighbours_better_than_random_projections():
     )
 
 
-@pytest.mark.parametrize("bits", ["null", 256])
+@pytest.fixture(scope="module")
+def small_run(trainer, photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    trainer(*SMALL, f"data.root={photos}", f"output={folder}")
+    return folder
+
+
+@pytest.mark.parametrize("bits", ["null", 64])
 def test_neighbors_finds_the_query_and_reuses_features(
-    trainer, finished_run, photos, bits, monkeypatch
+    trainer, small_run, photos, bits, monkeypatch
 ):
     shutil.copytree(photos, "set")
     write(Path("set/train/red/bad.jpg"), b"")
     query = "set/train/red/3.jpg"
     command = (
         "neighbors",
-        f"checkpoint={finished_run}",
+        f"checkpoint={small_run}",
         "data.root=set",
         f"images={query}",
         f"code_bits={bits}",
         "data.workers=0",
     )
     (result,) = trainer(*command, "top=30", "output=near.png")
-    distances = {each["path"]: each["distance"] for each in result["neighbors"]}
+    distances = {item["path"]: item["distance"] for item in result["neighbors"]}
     assert list(distances.values()) == sorted(distances.values())
     assert (len(distances), distances[query]) == (24, pytest.approx(0, abs=1e-3))
     assert Image.open("near.png").width == 8 + 25 * 200
@@ -74,12 +82,12 @@ def test_neighbors_finds_the_query_and_reuses_features(
     assert len(trainer(*command, "top=30")[0]["neighbors"]) == 25
 
 
-def test_neighbors_notices_an_edit_that_keeps_the_files_size(trainer, finished_run):
+def test_neighbors_notices_an_edit_that_keeps_the_files_size(trainer, small_run):
     # More files than a sample of them would cover.
     for number in range(600):
         write(Path(f"set/red/{number:03}.bmp"), encoded(textured(8, 8, number), "BMP"))
     query = write(Path("query.bmp"), encoded(textured(8, 8, 600), "BMP"))
-    words = f"checkpoint={finished_run}", "data.root=set", f"images={query}", "data.workers=0"
+    words = f"checkpoint={small_run}", "data.root=set", f"images={query}", "data.workers=0"
     trainer("neighbors", *words)
     shutil.copy(query, "set/red/001.bmp")
     nearest = trainer("neighbors", *words)[0]["neighbors"][0]

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.photos import encoded, snapshot, textured, tinted, write, write_classes
-from tests.runs import TINY, load
+from tests.runs import SMALL, TINY, load, metrics
 from trainer.config.data import DataConfig
 from trainer.data.selection import select_images
 from trainer.data.splits import SavedData, open_splits
@@ -21,7 +21,6 @@ from trainer.evaluation.scoring import Scores, describe_scores
 from trainer.system.errors import UserError
 
 CLASSES = ["blue", "green", "red"]
-SMALL = [*TINY, "model=googlenet", "epochs=1"]
 
 
 @pytest.fixture
@@ -85,6 +84,20 @@ def test_a_run_its_export_and_its_pack_agree_on_the_images_to_score(trainer, eva
     assert (trained["images"], trained["training_score"]) == (21, True)
 
 
+def test_training_and_eval_give_the_score_without_copies(trainer, evaluate, capsys):
+    write_classes(Path("d/train"), CLASSES, 8)
+    write_classes(Path("d/val"), CLASSES, 2)
+    trainer(*SMALL, "data.root=d", "output=copied")
+    assert "this is a training score" in capsys.readouterr().err
+    assert evaluate("copied", "d")["training_score"]
+
+    write_classes(Path("d/val"), [f"{name}/new" for name in CLASSES], 1, seed=1)
+    trainer(*SMALL, "data.root=d", "output=run")
+    result = evaluate("run/last.pt", "d")
+    assert (result["images"], result["copies"], result["without_copies"]["images"]) == (9, 6, 3)
+    assert result["without_copies"] == metrics("run")[-1]["val_without_copies"]
+
+
 def test_the_report_and_restricted_classes_agree_with_predict(
     trainer, evaluate, finished_run, photos
 ):
@@ -146,7 +159,9 @@ def old(released, tmp_path_factory):
     write_classes(folder / "d/test", CLASSES, 8, seed=1)
     for path in list((folder / "d/train/blue").iterdir()):
         shutil.copy(path, path.with_stem(f"{path.stem} (1)"))
-    *_, scores, folds = released.python(MAKE_OLD_FILES, folder, *SMALL).splitlines()
+    *_, scores, folds = released.python(
+        MAKE_OLD_FILES, folder, *TINY, "model=googlenet", "epochs=1"
+    ).splitlines()
     return folder, json.loads(scores), json.loads(folds)
 
 
@@ -174,7 +189,7 @@ def test_an_old_run_keeps_its_held_out_images_and_scores_new_ones(trainer, evalu
     folder, before, _ = old
     result = evaluate(folder / "run", folder / "d")
     for key, value in before.items():
-        assert result[key] == pytest.approx(value, rel=1e-5)
+        assert result[key] == (pytest.approx(value, rel=1e-5) if key == "loss" else value)
     assert result["copies"] > 0
     assert evaluate(folder / "run", folder / "d/test")["images"] == 24
     trainer("export", f"checkpoint={folder}/run", "output=new.safetensors")

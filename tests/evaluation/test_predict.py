@@ -13,7 +13,7 @@ from torchvision import transforms
 
 import trainer as package
 from tests.photos import tinted, write, write_classes
-from tests.runs import TINY
+from tests.runs import SMALL, TINY
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.system.errors import UserError
@@ -51,10 +51,10 @@ def test_files_folders_globs_and_python_agree(trainer, finished_run, photos):
         for images in (folder, f"{folder}/*.jpg", f"[{folder}/0.jpg,{folder}]")
     ]
     assert results == [package.load(finished_run).predict(folder)] * 3
-    assert [Path(each["path"]).name for each in results[0]] == ["0.jpg", "1.jpg", "2.jpg"]
-    for each in results[0]:
-        assert each["probabilities"] == sorted(each["probabilities"], reverse=True)
-        assert sum(each["probabilities"]) == pytest.approx(1)
+    assert [Path(item["path"]).name for item in results[0]] == ["0.jpg", "1.jpg", "2.jpg"]
+    for item in results[0]:
+        assert item["probabilities"] == sorted(item["probabilities"], reverse=True)
+        assert sum(item["probabilities"]) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("crop", [64, 224, 299, 600, 4000])
@@ -69,14 +69,14 @@ def test_one_bad_file_does_not_lose_the_others(trainer, finished_run, capsys):
     write(Path("set/good.jpg"), tinted(0, 0))
     write(Path("set/bad\x1b[2J.jpg"), "no")
     result = trainer("predict", f"checkpoint={finished_run}", "images=set", "output=sheet.png")
-    assert [each["path"] for each in result] == ["set/good.jpg"]
+    assert [item["path"] for item in result] == ["set/good.jpg"]
     assert "set/bad\\x1b[2J.jpg" in capsys.readouterr().err
 
 
 def test_every_awkward_real_file_gets_a_label(trainer, finished_run, real_data, awkward_files):
     files = set(awkward_files)
     result = trainer("predict", f"checkpoint={finished_run}", f"images={real_data / 'odd'}")
-    assert [path.name for path in files - {Path(each["path"]) for each in result}] == [
+    assert [path.name for path in files - {Path(item["path"]) for item in result}] == [
         "monkey12.jpg"
     ]
 
@@ -92,11 +92,11 @@ def test_an_ensemble_averages_networks_of_different_sizes(trainer, finished_run,
     )
     first, second, both = (
         by_class(
-            trainer("predict", f"checkpoint={each}", f"images={photos}/val/red/0.jpg", "crops=144")[
+            trainer("predict", f"checkpoint={item}", f"images={photos}/val/red/0.jpg", "crops=144")[
                 0
             ]
         )
-        for each in (finished_run, "other", f"[{finished_run},other]")
+        for item in (finished_run, "other", f"[{finished_run},other]")
     )
     assert both == pytest.approx({name: (first[name] + second[name]) / 2 for name in first})
 
@@ -106,7 +106,7 @@ def formula_run(trainer, tmp_path_factory):
     root, run = tmp_path_factory.mktemp("set"), tmp_path_factory.mktemp("run")
     for split in ("train", "val"):
         write_classes(root / split, ["=1+1", "@x", 'é,"y"'], 3)
-    trainer(*TINY, "epochs=1", "optimizer.lr=0", f"data.root={root}", f"output={run}")
+    trainer(*SMALL, "epochs=1", "optimizer.lr=0", f"data.root={root}", f"output={run}")
     return root, run
 
 
@@ -132,7 +132,7 @@ def test_the_report_agrees_with_predict(trainer, formula_run):
     root, run = formula_run
     score = trainer("eval", f"checkpoint={run}", f"data.root={root}", "output=report")
     guesses = trainer("predict", f"checkpoint={run}", f"images={root}/val")
-    wrong = sum(Path(each["path"]).parent.name != each["classes"][0] for each in guesses)
+    wrong = sum(Path(item["path"]).parent.name != item["classes"][0] for item in guesses)
     assert 0 < wrong == round(9 - 9 * score["top1"] / 100)
     assert sum(int(row["correct"]) for row in read_csv("report/per_class.csv")) == 9 - wrong
     assert sum(int(row["images"]) for row in read_csv("report/confused_pairs.csv")) == wrong
@@ -181,11 +181,11 @@ def test_other_trainers_files_load(trainer, resnet, photos, source, monkeypatch)
     named = ["model=torchvision", "model.arch=resnet18"]
     if source == "examples":
         wrapped = {
-            name.replace("layer1.", "layer1.module."): each for name, each in tensors.items()
+            name.replace("layer1.", "layer1.module."): item for name, item in tensors.items()
         }
         torch.save({"epoch": 1, "arch": "resnet18", "state_dict": wrapped}, "a.pth")
     elif source == "timm":
-        wrapped = {f"module._orig_mod.{name}": each for name, each in tensors.items()}
+        wrapped = {f"module._orig_mod.{name}": item for name, item in tensors.items()}
         torch.save(
             {"arch": "resnet18", "state_dict": wrapped, "args": argparse.Namespace(a=1)}, "a.pth"
         )

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from trainer.data.classes import spelt_as
 from trainer.data.contents import UNKNOWN, Contents, Mask, among, contents_of
 from trainer.data.index import Index
 from trainer.data.record import Coverage, DataRecord
@@ -67,8 +68,8 @@ class Pool:
 
     def renamed_classes(self, record: DataRecord, classes: list[str]) -> dict[str, str]:
         """Class names that the run did not have -> the class whose validation images they hold."""
-        present = {name.casefold() for name in self.index.classes}
-        strange = present - {name.casefold() for name in classes}
+        present = set(spelt_as(self.index.classes, classes))
+        strange = present - set(classes)
         if not strange or not len(record.validated_labels):
             return {}
         labels_of: dict[int, set[int]] = {}
@@ -84,11 +85,7 @@ class Pool:
             name: classes[min(found)] for name, found in candidates.items() if len(found) == 1
         }
         # If the old name is still there, the images were relabelled and the class was not renamed.
-        return {
-            name: old
-            for name, old in former.items()
-            if name.casefold() in strange and old.casefold() not in present
-        }
+        return {name: old for name, old in former.items() if name in strange and old not in present}
 
 
 def _is_most(mask: Mask) -> bool:

@@ -11,6 +11,7 @@ from trainer.data import classes, strata
 from trainer.data.contents import Mask, is_known
 from trainer.data.dataset import Dataset, describe, find_dataset
 from trainer.data.index import Index
+from trainer.data.layouts.words import names_split, split_of
 from trainer.data.recognition import Pool
 from trainer.data.record import Coverage, DataRecord, place_of
 from trainer.system.console import say
@@ -19,7 +20,6 @@ from trainer.system.errors import UserError
 # A large set's validation split may hold a few copies. Past this share of the sampled training
 # images, it is the training split under another name.
 STRAY_SHARE = 0.01
-_SCORING_FOLDERS = ("val", "valid", "validation", "test", "testing")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +65,9 @@ def select_images(
             copies |= pool.trained_on(record)
     index = _with_former_names(pool, records[0], known)
     chosen = classes.matched(index.select(rows), known, "the checkpoint")
-    present = {name.casefold() for name in index.classes}
-    own = {label for label, name in enumerate(known) if name.casefold() in present}
-    return Selection(chosen, copies[rows], sorted(own.union(np.unique(chosen.labels).tolist())))
+    present = set(classes.spelt_as(index.classes, known))
+    own = [label for label, name in enumerate(known) if name in present]
+    return Selection(chosen, copies[rows], own)
 
 
 def open_trained_on(data: DataConfig, record: DataRecord) -> Index:
@@ -204,7 +204,8 @@ class _Chooser:
         index = self.pool.index
         if self.record.held_out:
             return self.record.held_out.find_alike(index)
-        is_for_scoring = self.dataset.root.name.lower() in _SCORING_FOLDERS
+        folder = self.dataset.root.name
+        is_for_scoring = names_split(folder) and split_of(folder) != "train"
         has_val = "val" in self.dataset.available
         if self.record.coverage is Coverage.NONE and not is_for_scoring and not has_val:
             return strata.held_out(index, self.holdout)

@@ -69,10 +69,6 @@ class Splits:
     inherited: Contents = field(default_factory=lambda: np.empty(0, np.uint64))
     as_released: bool = False
 
-    @property
-    def test(self) -> Index | None:
-        return self.left_out
-
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two runs only if they see the same images in the same order."""
@@ -310,15 +306,3 @@ def open_for_packing(data: DataConfig, as_released: bool = False) -> dict[str, I
         say(line)
     found = dataset.splits | {"train": splits.train, "val": splits.val}
     return {name: found[name] for name in ("train", "val", "test") if found.get(name)}
-
-
-def open_images(patterns: list[str]) -> Index:
-    from trainer.data import unlabelled
-
-    return unlabelled.open_images(patterns)
-
-
-def open_validation(data: DataConfig, known: list[str], set_aside: list[list[str]]) -> Index:
-    from trainer.data.selection import select_images
-
-    return select_images(data, known).index

@@ -13,7 +13,7 @@ from trainer.data.contents import Mask
 from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Inference
-from trainer.evaluation.ranking import on_new_images, summary_in  # noqa: F401
+from trainer.evaluation.ranking import on_new_images
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import progress
 from trainer.system.hardware import Uploader
@@ -102,10 +102,6 @@ def _describe_figures(figures: Mapping[str, Any]) -> str:
     text += f" on {figures['images']:,} images"
     balanced = f"{figures.get('balanced_top1', figures['top1']):.2f}%"
     return text if balanced == top1 else f"{text}, mean over classes {balanced}"
-
-
-def describe(top1: float, top5: float | None, images: int) -> str:
-    return describe_scores({"top1": top1, "top5": top5, "images": images})
 
 
 def score(
