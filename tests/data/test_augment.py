@@ -13,7 +13,7 @@ from trainer.data.codecs.decode import DecodedPhoto
 from trainer.data.loading.loader import Loader
 from trainer.data.sampler import PCA, PHOTOMETRIC, Sampler
 from trainer.data.transforms import statistics
-from trainer.data.transforms.colour import TrainingInput, ViewInput
+from trainer.data.transforms.colour import ColourChanges, ViewInput
 from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, shrink
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.views import Views
@@ -112,7 +112,7 @@ def test_pca_noise_adds_one_colour_to_each_image():
     augment, axes = settings("augment.pca_noise=0.1").augment, torch.randn(3, 3)
     draws = torch.tensor(next(sampler().requests(0)).draws).float()
     preprocessing = Preprocessing(4, 4, [0.0] * 3, [1.0] * 3)
-    got = TrainingInput(preprocessing, augment, axes, CPU)(
+    got = ColourChanges(preprocessing, augment, axes, CPU)(
         torch.zeros(8, 4, 4, 3).byte(), draws
     ).normalized()
     shifts = torch.stack(
@@ -132,7 +132,7 @@ def test_the_mean_image_is_cut_and_mirrored_with_the_photo():
     )
     assert len(crops.unique(dim=0)) > 30
     assert (
-        not TrainingInput(preprocessing, augment, None, CPU)(
+        not ColourChanges(preprocessing, augment, None, CPU)(
             crops, torch.tensor(request.draws).float()
         )
         .normalized()
@@ -146,7 +146,7 @@ def test_photometric_distortion_matches_torchvision():
     pixels = torch.from_numpy(textured(8, 8) // 6 + 60)[None]
     draws = torch.tensor(next(sampler().requests(0)).draws[:1]).float()
     preprocessing = Preprocessing(8, 8, [0.0] * 3, [255.0] * 3)
-    got = TrainingInput(preprocessing, settings("augment=googlenet").augment, None, CPU)(
+    got = ColourChanges(preprocessing, settings("augment=googlenet").augment, None, CPU)(
         pixels, draws
     ).normalized()
     expected = pixels.permute(0, 3, 1, 2) / 255

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trainer.config.augment import AugmentConfig
 from trainer.data.transforms import regions
-from trainer.data.transforms.colour import TrainingInput
+from trainer.data.transforms.colour import ColourChanges
 from trainer.data.transforms.policies import chosen_policy
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.raw_images import RawImages
@@ -39,7 +39,7 @@ class Augmenter:
         device: torch.device,
     ) -> None:
         self.policy = chosen_policy(augment)
-        self.colours = TrainingInput(preprocessing, augment, colour_axes, device)
+        self.colours = ColourChanges(preprocessing, augment, colour_axes, device)
         self.streams: dict[str, _Stream] = {}
         if self.policy:
             self.streams["policy"] = _Stream(self.policy.value_count, self.policy.draw)

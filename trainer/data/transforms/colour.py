@@ -46,7 +46,7 @@ class ViewInput:
         return RawImages(values.flatten(0, -4), self.mean, self.std).normalized()
 
 
-class TrainingInput:
+class ColourChanges:
     """Photometric distortion, AlexNet's colour noise, and taking away a mean image."""
 
     def __init__(
