@@ -51,7 +51,7 @@ def test_lopsided_classes_show_in_the_mean_over_classes_and_by_name():
     summary = scores_of(labels, np.where(labels < 2, labels, 0)).summary()
     assert (summary["top1"], summary["balanced_top1"]) == pytest.approx((100 * 30 / 33, 40))
     assert describe_scores(summary) == (
-        "top-1 90.91% on 33 images, mean over classes 40.00%; 0% on fir, oak, yew"
+        "top-1 90.91% on 33 images, mean over classes 40.00%; classes that score 0 (fir, oak, yew)"
     )
     even = scores_of([0, 0, 1, 1], [0, 1, 1, 1]).summary()
     assert describe_scores(even) == "top-1 75.00% on 4 images"

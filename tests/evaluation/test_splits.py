@@ -18,7 +18,8 @@ from trainer.data import contents, splits, strata
 from trainer.data.dataset import find_dataset
 from trainer.data.index import Entry, Index
 from trainer.data.record import DataRecord, HashedNames
-from trainer.data.splits import DataChanged, SavedData, open_for_packing, open_splits
+from trainer.data.splits import SavedData, open_for_packing, open_splits
+from trainer.system.errors import UserError
 
 
 def write_set(root, count=20, classes=("a", "b"), tag=""):
@@ -139,7 +140,7 @@ def test_a_run_does_not_resume_on_changed_data(change):
     data = write_set("set")
     state = saved(open_splits(data))
     change()
-    with pytest.raises(DataChanged):
+    with pytest.raises(UserError, match="the data has changed"):
         open_splits(data, resumed=state)
 
 

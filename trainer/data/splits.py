@@ -53,10 +53,6 @@ class SavedData:
     data_record: dict[str, Any] = field(default_factory=dict)
 
 
-class DataChanged(UserError):
-    """The data set no longer holds the images that a run began with."""
-
-
 @dataclass(frozen=True, eq=False)
 class Splits:
     train: Index
@@ -176,6 +172,8 @@ def describe_classes(index: Index) -> str:
     listed = ", ".join(names[:NAMED_CLASSES])
     if len(names) > NAMED_CLASSES:
         listed += f" and {len(names) - NAMED_CLASSES:,} more"
+    if counts.min() == counts.max():
+        return f"classes: {listed}; {counts.min():,} images in each"
     smallest = f"smallest {names[counts.argmin()]} ({counts.min():,} images)"
     largest = f"largest {names[counts.argmax()]} ({counts.max():,})"
     return f"classes: {listed}; {smallest}, {largest}"
@@ -188,7 +186,7 @@ def open_splits(
     seed: int = 0,
     resumed: SavedData | None = None,
 ) -> Splits:
-    """Prints the opening lines. A resumed run gets its own splits, or `DataChanged` is raised."""
+    """Prints the opening lines. A resumed run gets its own splits, or is refused."""
     if resumed:
         dataset, splits = restore_splits(data, folds, fold, seed, resumed)
     else:
@@ -213,7 +211,7 @@ def restore_splits(
     for splits in _candidates(dataset, data.holdout, folds, fold, seed, record):
         if splits.train.classes == saved.classes and splits.fingerprint == saved.fingerprint:
             return dataset, splits
-    raise DataChanged(
+    raise UserError(
         f"the data has changed since the run began (in {dataset.root}); "
         "restore it to resume, or change output="
     )

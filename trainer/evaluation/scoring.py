@@ -90,7 +90,7 @@ def describe_scores(summary: Mapping[str, Any]) -> str:
         names = ", ".join(map(display_name, at_zero[:NAMED_AT_ZERO]))
         if len(at_zero) > NAMED_AT_ZERO:
             names += f" and {len(at_zero) - NAMED_AT_ZERO:,} more"
-        parts.append(f"0% on {names}")
+        parts.append(f"classes that score 0 ({names})")
     return "; ".join(parts)
 
 
