@@ -58,6 +58,7 @@ def lines(header, row, labels=LABELS):
         lines("image,width,kind,source\n", "{n}.jpg,6{odd},{label},web"),
         lines("file,caption,label\n", '{n}.jpg,"One, two\nand ""three""",{label}'),
         lines("My labels,,\n,,\nfile,label,\n", "{n}.jpg,{label},\n,,"),
+        lines("file,label,mass\n(name),(kind),(kg)\n", "{n}.jpg,{label},{back}") + "Total,,15\n",
         lines("sep=;\nDatei;Art\n", "{n}.jpg;{label}"),
         lines("# Made on Monday\n", "{n}.jpg,{label}") + "# The end\n",
         lines("file,label\n", "{n}.jpg,{label}\nfile,label"),
@@ -116,6 +117,15 @@ def test_missing_labels_are_left_out_and_counted(root):
     assert "left out 4 images" in dataset.notes[0]
     write(root / "train.csv", lines("", "{n}.jpg,{label}", [-1, 1] * 3))
     assert counts(found(root)) == "train -1=3 1=3"
+
+
+def test_one_hot_cells_as_spreadsheets_leave_them(root):
+    marks = ["1E+00,0E+00,0", "0,1,n/a", "0,0,1", "1,0,0", "#N/A,0,0", "0,1,0"]
+    write(root / "train.csv", lines("file,a,b,c\n", "{n}.jpg,{label}", marks))
+    assert counts(found(root)) == "train a=2 b=2 c=1"
+    write(root / "train.csv", lines("file,a,b,c\n", "{n}.jpg,{label}", [*marks[:5], "0,0,maybe"]))
+    with pytest.raises(UserError, match="line 7 does not give one class"):
+        found(root)
 
 
 def test_spellings_are_merged(root):

@@ -19,7 +19,12 @@ _SPLIT = re.compile(r"(data)?(split|set|subset)|partition|phase|usage|stage|mode
 _NOT_LABEL = re.compile(
     r"width|height|(roi|bbox)?[xy](min|max|\d)|text|caption|url|unnamed\d|index"
 )
-_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_FLAGS = {"1": True, "true": True, "0": False, "false": False}
+
+
+def _flag(cell: str) -> bool | None:
+    """None if the cell is no mark."""
+    return False if is_missing(cell) else _FLAGS.get(cleaned(cell).lower())
 
 
 def _squeezed(name: str) -> str:
@@ -94,7 +99,7 @@ class Columns:
         values = sorted(set(self.values[column]) - {""})
         name = _squeezed(self.header[column])
         if name in ("isvalid", "isval", "istest", "istrain", "istraining"):
-            return all(value.lower() in _FLAGS for value in values)
+            return None not in map(_flag, values)
         if _SPLIT.fullmatch(name):
             return any(map(words.split_of, values))
         return not is_label_name(name) and words.are_splits(values)
@@ -106,7 +111,7 @@ class Columns:
         if not flagged:
             groups = words.by_split({value, *self.values[self.split]})
             return next((split for split, names in groups.items() if value in names), None)
-        if _FLAGS.get(cleaned(value).lower()):
+        if _flag(value):
             return flagged
         return "test" if flagged == "train" else "train"
 
@@ -144,19 +149,20 @@ class Columns:
         return all(is_number(value) or is_missing(value) for value in self.values[column])
 
     def _one_hot(self) -> Label | None:
-        flags = [
-            at
-            for at in self.others
-            if self.header[at] and all(value.lower() in _FLAGS for value in self.values[at])
-        ]
-        if len(flags) < 2 or any(
-            is_label_name(self.header[at]) for at in set(self.others) - set(flags)
-        ):
+        flags = [at for at in self.others if self.header[at] and self._holds_marks(at)]
+        rest = [self.header[at] for at in self.others if at not in flags]
+        if len(flags) < 2 or any(map(is_label_name, rest)):
             return None
         rows = zip(*(self.values[at] for at in flags), strict=True)
-        marks = [sum(_FLAGS[value.lower()] for value in row) for row in rows]
+        marks = [sum(bool(_flag(value)) for value in row) for row in rows]
         is_one_hot = max(marks) == 1 and 2 * sum(marks) > len(marks)
         return Label(tuple(flags)) if is_one_hot else None
+
+    def _holds_marks(self, column: int) -> bool:
+        """A stray cell is reported when its row is read, and must not hide the whole class."""
+        values = self.values[column]
+        strays = sum(_flag(value) is None for value in values)
+        return strays <= len(values) // 20 or (strays == 1 and len(values) > 3)
 
     def _plausible(self) -> list[int]:
         """Not row numbers, sizes, boxes, captions, or the same value throughout."""
@@ -174,7 +180,7 @@ class Columns:
 
     def one_hot_class(self, label: Label, cells: list[str]) -> str | None:
         """None if the row marks several classes, or holds something other than marks."""
-        flags = [_FLAGS.get(cleaned(cells[at]).lower()) for at in label.columns]
+        flags = [_flag(cells[at]) for at in label.columns]
         if None in flags or flags.count(True) > 1:
             return None
         name = self.header[label.columns[flags.index(True)]] if any(flags) else ""

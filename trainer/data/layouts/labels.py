@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 
@@ -12,15 +13,17 @@ from trainer.data.layouts.words import folded
 
 # What pandas, R, SQL and spreadsheets write for no value. "None" is often a class.
 _MISSING = re.compile(r"|n/?a|<na>|nan|null|-1|-|\?|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_DECIMAL = re.compile(r"-?\d{1,15}([.,]0+|(\.\d+)?e[+-]\d\d)", re.IGNORECASE)
 _BOXES = re.compile(r"(\s+-?\d+){4}.*")
 
 
 def cleaned(label: str) -> str:
     """Without the decimals that a spreadsheet gives an integer, or the boxes of a detection set."""
     label = _BOXES.sub("", label).strip()
-    number = _WHOLE_NUMBER.fullmatch(label)
-    return number[1] if number else label
+    if _DECIMAL.fullmatch(label):
+        number = float(label.replace(",", "."))
+        return str(int(number)) if number.is_integer() else label
+    return normalize("NFKC", label) if label.isdecimal() else label
 
 
 def is_missing(label: str) -> bool:

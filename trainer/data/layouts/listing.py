@@ -1,6 +1,7 @@
 """A label file that names images: its columns, its splits, and the index of each."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
@@ -21,6 +22,9 @@ from trainer.data.layouts.shape import Shape
 from trainer.data.layouts.source import Source, counted
 from trainer.data.layouts.tree import Tree
 from trainer.system.errors import UserError
+
+# A comment, or the sum that a spreadsheet has in its last row.
+_NOT_DATA = re.compile(r"#|```|(grand )?total$", re.IGNORECASE)
 
 
 class Listing:
@@ -192,7 +196,7 @@ class Listing:
                     f"{self.where} line {number} lists {name}, which could be {paths[0]} or "
                     f"{paths[1]}; list it with its folder"
                 )
-            elif not cells[0].startswith("#"):
+            elif not _NOT_DATA.match(cells[0]):
                 place = self.tree.root / self.image_folders()[0]
                 raise UserError(
                     f"{self.where} line {number} lists {name or 'no image'}, which is not in "
@@ -253,6 +257,10 @@ class Listing:
         if self.label:
             index = without_missing(index)
         index = merged_spellings(index)
+        if self.label and len(self.label.columns) == 1 and len(self.columns.others) > 1:
+            column = self.label.columns[0]
+            name = self.shape.header[column] or column + 1
+            index = noted(index, f"the labels are column {name}; data.label_column picks another")
         # Where the splits share their folders, the other images are the other splits'.
         is_own = split is None or all(words.split_of(path) for path in self.image_folders())
         unlisted = sum(len(self.tree.children(folder).images) for folder in found) - listed

@@ -110,36 +110,38 @@ class NamedSplits:
 
     @cached_property
     def listings(self) -> list[Listing]:
-        paths = [
-            path for path in tables.nearby(self.tree, self.scope) if path not in self.context.taken
-        ]
+        nearby = tables.nearby(self.tree, self.scope)
+        paths = [path for path in nearby if path not in self.context.taken]
         split_of = {path: split for split, group in words.by_split(paths).items() for path in group}
-        listings = []
-        for path in paths:
-            around = [
-                split
-                for split, group in self.folders.items()
-                if any(is_inside(path, at) for at in group)
-            ]
-            split = around[0] if around else split_of.get(path)
-            try:
-                listing = tables.open_listing(self.tree, self.scope, path, split, self.context.data)
-            except UserError as error:
-                if tables.claims_labels(path, []) and split != "test":
-                    raise
-                if isinstance(error, Ambiguous) and not self.folders:
-                    raise
-                self.context.reasons[path] = str(error)
-                continue
+        for split, group in self.folders.items():
+            split_of |= {path: split for path in paths if any(is_inside(path, at) for at in group)}
+        return list(filter(None, (self._open(path, split_of.get(path)) for path in paths)))
+
+    def _open(self, path: str, split: str | None) -> Listing | None:
+        context = self.context
+        claims_labels = tables.claims_labels(path, [])
+        try:
+            listing = tables.open_listing(self.tree, self.scope, path, split, context.data)
+        except UserError as error:
+            is_ambiguous = isinstance(error, Ambiguous) and (claims_labels or not self.folders)
+            if split != "test" and (words.names_split(path) or is_ambiguous):
+                raise
+            listing = None
+            context.reasons[path] = str(error)
+        else:
             if listing:
-                listings.append(listing)
-                self.context.reasons[path] = "the splits are labelled without it"
-            elif tables.claims_labels(path, []):
-                self.context.unmatched.add(path)
-                self.context.reasons[path] = "it names no image here"
-            elif path.lower().endswith((".csv", ".tsv")):
-                self.context.reasons[path] = "it names no image here"
-        return listings
+                context.reasons[path] = "the splits are labelled without it"
+            elif claims_labels or path.lower().endswith((".csv", ".tsv")):
+                context.reasons[path] = "it names no image here"
+        if claims_labels and not listing:
+            context.unmatched.add(path)
+        return listing
+
+    def _overrules_folders(self, path: str) -> bool:
+        """A file such as train.csv does, and so does the twin of the training split's file."""
+        leader = self.context.leader
+        is_twin = leader is not None and words.qualifiers(leader.path) == words.qualifiers(path)
+        return words.names_split(path) or is_twin
 
     def sources(self) -> dict[str, Source]:
         found: dict[str, Source] = {}
@@ -173,10 +175,9 @@ class NamedSplits:
         ]
         for listing in listings:
             listing.leader = context.leader
-        # Only a file such as train.csv overrules class folders; others are checked against them.
         eligible = listings
         if in_folders and not context.data.label_column:
-            eligible = [item for item in listings if words.names_split(item.path)]
+            eligible = [item for item in listings if self._overrules_folders(item.path)]
         if labelled := self._best_listing(split, eligible, Listing.has_labels):
             return self._from_listing(labelled, split)
         if in_folders:

@@ -116,7 +116,9 @@ def _first_data_row(rows: list[Row], image: int, find: Finder) -> int:
 
 
 def _header(above: list[list[str]], width: int) -> list[str]:
-    for cells in reversed(above):
+    """The last full row above the data. One that heads an image column wins over a row of units."""
+    heading = [cells for cells in above if any(map(columns.is_image_name, cells))]
+    for cells in reversed(above + heading):
         named = sum(map(bool, cells))
         is_filled = named >= max(min(2, width), width / 2)
         # A last column may be empty throughout, and so be left off.

@@ -80,10 +80,8 @@ class Survey:
                 aside[path] = "it repeats the classes beside it"
         rest = [path for path in filled if path not in aside]
         self.project_folders = self._project_folders(rest)
-        aside |= dict.fromkeys(
-            self.project_folders,
-            f"it looks like a project's own pictures; {context.option('train', folder)} makes it a class",
-        )
+        advice = f"{context.option('train', folder)} makes it a class"
+        aside |= dict.fromkeys(self.project_folders, f"it looks like a project's own; {advice}")
         context.reasons |= aside
         # The folders that may be classes or hold the data; and those, with the empty ones.
         self.kept = [path for path in filled if path not in aside]

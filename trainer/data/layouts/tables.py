@@ -27,6 +27,8 @@ NAMES_FILES = (
 MOST_TABLES = 60
 # Among more images than this, only a file that calls itself a label file is looked into deeply.
 SEARCHED_IMAGES = 20_000
+# A larger file is read only if its name or a setting says that it holds labels.
+GUESSED_BYTES = 200 << 20
 _NO_TABLE = re.compile(
     r"readme|licen[cs]e|copyright|citation|credits|attribution|requirements|changelog|submission"
     r"|^loc_|^ilsvrc20\d\d_.*ground_truth|^(words|wnids)\.txt",
@@ -83,6 +85,9 @@ def open_listing(
     tree: Tree, scope: str, path: str, split: str | None, data: DataConfig
 ) -> Listing | None:
     """None if the file names no images under `scope`."""
+    is_named = split is not None or claims_labels(path, []) or data.label_column is not None
+    if not is_named and tree.size(path) > GUESSED_BYTES:
+        raise UserError("it is too large to read unasked; give it as data.train to use it")
     table = Table(tree, path)
     first_line = re.split(r"[,;\t\"]", table.lines[0][1]) if table.lines else []
     is_thorough = (

@@ -17,6 +17,7 @@ from PIL import Image
 from trainer.data.codecs.decode import FORMATS
 from trainer.data.index import Entry, Index
 from trainer.data.layouts.words import folded
+from trainer.data.storage import MAX_BYTES
 from trainer.system.errors import UserError
 
 EXTENSION = r"\.(?:jpe?g|jpe|jfif|mpo|png|webp|avifs?|gif|bmp|tiff?|p[pgbn]m|jp2|hei[cf]|hif)"
@@ -219,7 +220,16 @@ class Tree:
     def is_zipped(self, path: str) -> bool:
         return path in self._zipped
 
+    def size(self, path: str) -> int:
+        if path in self._zipped:
+            return self._zipped[path][1].file_size
+        with suppress(OSError):
+            return self.watch(path).stat().st_size
+        return 0
+
     def open(self, path: str) -> io.BytesIO:
+        if self.size(path) > MAX_BYTES:
+            raise UserError(f"{self.root / path} is larger than the limit of {MAX_BYTES >> 30} GiB")
         try:
             if path in self._zipped:
                 archive, member = self._zipped[path]
