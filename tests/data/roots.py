@@ -132,7 +132,11 @@ READ_RIGHT = {
         AB,
         ["labels.txt"],
     ),
-    "class names in another encoding": (["{a,b}/{0..2}.jpg", ("labels.txt", b"\xe9\n\xe8\n")], AB, ["labels.txt"]),
+    "class names in another encoding": (
+        ["{a,b}/{0..2}.jpg", ("labels.txt", b"\xe9\n\xe8\n")],
+        AB,
+        ["labels.txt"],
+    ),
     "checksums": (
         [
             "{a,b}/{0..2}.jpg",
@@ -433,7 +437,15 @@ TWO_READINGS = {
         ["static/0.jpg", "moving/{0..3}.jpg"],
         ["train moving=4 static=1"],
     ),
-    "metadata against the folders": ([TRAIN, VAL, ("train/metadata.csv", rows("file_name,label", "{a,b}/0.jpg,x", "{a,b}/{1,2}.jpg,y")), ("val/metadata.csv", rows("file_name,label", "{a,b}/0.jpg,x"))], ["train x=2 y=4 | val x=2", AB_VAL]),
+    "metadata against the folders": (
+        [
+            TRAIN,
+            VAL,
+            ("train/metadata.csv", rows("file_name,label", "{a,b}/0.jpg,x", "{a,b}/{1,2}.jpg,y")),
+            ("val/metadata.csv", rows("file_name,label", "{a,b}/0.jpg,x")),
+        ],
+        ["train x=2 y=4 | val x=2", AB_VAL],
+    ),
     "two sets": (
         ["raw_set/{a,b}/0.jpg", "augmented/{a,b}/{0..1}.jpg"],
         ["train augmented=4 raw_set=2", AB, "train a=2 b=2", "train a=1 b=1"],
@@ -505,7 +517,8 @@ TWO_READINGS = {
             "src/data/images/c{0..3}.png",
             (
                 "src/data/labels.csv",
-                rows("images/c0.png  1.0  mono", "images/c1.png  0.5  mono") + rows("images/c2.png  1.0  poly", "images/c3.png  0.5  poly"),
+                rows("images/c0.png  1.0  mono", "images/c1.png  0.5  mono")
+                + rows("images/c2.png  1.0  poly", "images/c3.png  0.5  poly"),
             ),
         ],
         ["train 0.5=2 1=2", "train mono=2 poly=2"],

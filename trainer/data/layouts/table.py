@@ -68,7 +68,9 @@ class Table:
         yield partial(self._delimited, delimiter="\t")
 
     def _delimited(self, lines: list[Line], delimiter: str) -> Iterator[Row]:
-        reader = csv.reader((line + "\n" for _, line in lines), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            (line + "\n" for _, line in lines), delimiter=delimiter, skipinitialspace=True
+        )
         try:
             for cells in reader:
                 yield lines[reader.line_num - 1][0], [cell.strip() for cell in cells]
