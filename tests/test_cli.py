@@ -5,15 +5,20 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 import trainer as package
 from tests.runs import settings
 from trainer import cli
 from trainer.config import CONF
 from trainer.config.compose import compose
+from trainer.config.reference import entries
 from trainer.config.schema import FIELDS, SCHEMAS
+from trainer.config.setting import flatten
+from trainer.config.unused import is_ignored
 from trainer.system.errors import UserError
 
 
@@ -28,8 +33,8 @@ def command_line(*words):
         ("+epoch=3", "did you mean 'epochs'"),
         ("+data.corp=3", "did you mean 'data.crop'"),
         ("lr=0.1", "did you mean 'optimizer.lr'"),
-        ("model=googlnet", "not one of alexnet, googlenet"),
-        ("recipe=quick", "not one of fast, paper, standard"),
+        ("model=googlnet", "not one of alexnet, .*googlenet"),
+        ("recipe=quick", "not one of .*fast, paper, standard"),
         ("model=torchvision recipe=paper", "has no recipe=paper"),
         ("model=torchvision", "model.arch"),
         ("epochs=many", "epochs"),
@@ -38,7 +43,7 @@ def command_line(*words):
         ("data.root=", "data.root is empty"),
         ("model=alexnet", "data.root is not set"),
         ("data.root=nowhere", "does not exist"),
-        ("data.root=.", "no images"),
+        ("data.root=. output=../elsewhere", "no images"),
         ("model=inceptionv3 data.crop=32", "75 or more"),
         ("+model.towers=one", "no setting model.towers"),
         ("parallel=split", "for model=alexnet"),
@@ -86,7 +91,7 @@ def test_home_and_ensembles():
 
 def test_jobs_of_a_sweep_never_share_a_folder(tmp_path):
     configs = compose("train", ["seed=1,2", "-m", "output=runs/s"])
-    assert [(each.seed, each.output) for each in configs] == [(1, "runs/s/0"), (2, "runs/s/1")]
+    assert [(job.seed, job.output) for job in configs] == [(1, "runs/s/0"), (2, "runs/s/1")]
     assert not list(tmp_path.iterdir())
 
 
@@ -95,7 +100,8 @@ def test_jobs_of_a_sweep_never_share_a_folder(tmp_path):
 )
 def test_every_recipe_takes_every_optimizer(recipe):
     words = [f"model={recipe.stem}", f"recipe={recipe.parent.name}"]
-    words += ["model.arch=resnet18"] * (recipe.stem == "torchvision")
+    if recipe.stem == "generic":
+        words += ["model=torchvision", "model.arch=resnet18"]
     for name in ("sgd", "rmsprop"):
         assert settings(*words, f"optimizer={name}").optimizer.name == name
 
@@ -105,17 +111,34 @@ def test_help_has_an_example_and_every_key(command, capsys):
     cli.run([command, "--help"])
     text = capsys.readouterr().out
     assert "\n  trainer " in text
-    keys = {name for name in FIELDS[command] if "." not in name}
-    if command in ("kfold", "bench", "summary"):
-        keys -= set(FIELDS["train"])
-    assert [key for key in keys if key not in text] == []
+    keys = [key for key in FIELDS[command] if not key.endswith(".name")]
+    keys = [key for key in keys if command == "train" or "." not in key]
+    assert [key for key in keys if key not in text and not is_ignored(command, key)] == []
+    assert max(len(line) for line in text.splitlines() if "  trainer " not in line) <= 100
+
+
+@pytest.mark.parametrize("command", SCHEMAS)
+def test_the_defaults_in_help_are_those_that_run(command, capsys):
+    cli.run([command, "--cfg", "job"])
+    values = flatten(yaml.safe_load(capsys.readouterr().out))
+    shown = {entry.key: entry.default for entry in entries(command) if entry.default}
+    for key in shown.keys() & values.keys():
+        assert OmegaConf.from_dotlist([f"a={shown[key]}"]).a == values[key], key
+    assert shown["json"] == "false"
 
 
 def test_the_command_line_and_the_workers_start_without_torch():
-    modules = "trainer.cli, trainer.data.loading.loader, trainer.commands.pack"
-    modules += ", trainer.data.transforms.crops"
-    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    code = """
+import sys, trainer.cli
+trainer.cli.run(["--help"])
+assert "hydra" not in sys.modules
+import trainer.data.loading.loader, trainer.data.transforms.crops
+import trainer.commands.pack, trainer.commands.inspect
+trainer.cli.run(["model=alexnet", "--cfg", "job"])
+assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 LAYERS = [

@@ -1,6 +1,7 @@
 """The examples in the docs and in --help, run on a tiny data set."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -11,48 +12,143 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import TINY
+import trainer as package
+from tests.runs import TINY, load
 from trainer import cli
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
-    *sorted(ROOT.glob("trainer/config/commands/*.py")),
-]
-NEEDS_MORE = re.compile("pretrained:|imagenet")  # a download, or ImageNet itself
+DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+HELP = sorted(ROOT.glob("trainer/config/commands/*.py"))
+PAGES = [*DOCS, *HELP]
+# A download, or ImageNet itself.
+NEEDS_MORE = re.compile("pretrained:|imagenet")
+EXAMPLE = re.compile(
+    r"^ *trainer (?P<command>[^\n]*[=-][^\n]*)$|^```(?P<language>python|yaml)\n(?P<block>.*?)^```",
+    re.MULTILINE | re.DOTALL,
+)
 
 
-def commands(page):
-    text = page.read_text().replace("\\\n", "")
-    lines = re.findall(r"^ *trainer (.*[=-].*)$", text, re.MULTILINE)
-    return [shlex.split(line, comments=True) for line in lines if not NEEDS_MORE.search(line)]
+def examples(text):
+    """In order: ("command", line), ("python", block) and ("yaml", block)."""
+    found = [
+        (match["language"] or "command", match["block"] or match["command"])
+        for match in EXAMPLE.finditer(text.replace("\\\n", ""))
+    ]
+    return [example for example in found if not NEEDS_MORE.search(example[1])]
 
 
-def scripts(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+def examples_in(pages):
+    return {example for page in pages for example in examples(page.read_text())}
+
+
+def smaller(words):
+    """The settings that make a training command take a moment."""
+    line = " ".join(words)
+    if "resume=" in line:
+        return ["epochs=4"] if "epochs=" in line else []
+    crop = 75 if "inceptionv3" in line else 64 if "alexnet" in line else 32
+    return [*TINY, "epochs=1", f"data.crop={crop}"]
 
 
 def shrunk(words):
     command = cli.split_command(words)[0]
     if command not in ("train", "kfold", "bench"):
         return words
-    words = [word.replace("output=runs/photos", "output=runs/again") for word in words]
-    return [*words, *TINY, "epochs=1", "data.crop=64", *["seconds=0.1"] * (command == "bench")]
+    words = [re.sub("^output=runs/photos$", "output=runs/again", word) for word in words]
+    words = [
+        re.sub(r"^folds=\d+$", "folds=2", word) if command == "kfold" else word for word in words
+    ]
+    return [*words, *smaller(words), *(["seconds=0.1"] if command == "bench" else [])]
 
 
-@pytest.mark.parametrize(
-    "page", [each for each in PAGES if commands(each) or scripts(each)], ids=lambda p: p.name
-)
-def test_examples_run(page, photos, finished_run, capsys):
+@pytest.fixture
+def follow(photos, finished_run, monkeypatch, capsys):
+    """Runs examples in order, in a folder with photos/, runs/photos, cat.jpg and examples/.
+
+    A file that a command gives to plugins= or config= is the latest Python or YAML block, and a
+    run that it reads is a copy of runs/photos unless an earlier example has made it.
+    """
     shutil.copytree(photos, "photos")
     shutil.copytree(finished_run, "runs/photos")
+    shutil.copytree(ROOT / "examples", "examples")
     shutil.copy(photos / "val/red/0.jpg", "cat.jpg")
-    for words in commands(page):
-        cli.run(shrunk(words))
-        assert capsys.readouterr().out, words
-    for script in scripts(page):
-        exec(script, {})
+    train = package.train
+
+    def train_briefly(*words, **settings):
+        described = [*words, str(settings)]
+        small = dict(word.split("=") for word in smaller(described))
+        return train(*words, **settings | small)
+
+    monkeypatch.setattr(package, "train", train_briefly)
+
+    def supply_files(line, blocks):
+        for language, pattern in (
+            ("python", r"plugins=(\S+\.py)"),
+            ("yaml", r"config=(\S+\.yaml)"),
+        ):
+            for name in re.findall(pattern, line):
+                if not Path(name).exists() and not name.startswith("runs/"):
+                    Path(name).write_text(blocks[language])
+        for run in re.findall(r"(?<!output=)\bruns/[\w-]+", line):
+            if not Path(run).exists():
+                shutil.copytree(finished_run, run)
+
+    def run(steps):
+        blocks, namespace = {}, {}
+        for kind, text in steps:
+            blocks[kind] = text
+            if kind == "python":
+                exec(text, namespace)
+            elif kind == "command":
+                supply_files(text, blocks)
+                words = shlex.split(text, comments=True)
+                cli.run(shrunk(words[: words.index(">")] if ">" in words else words))
+                printed = capsys.readouterr().out
+                assert printed, text
+                if ">" in words:
+                    Path(words[-1]).write_text(printed)
+
+    return run
+
+
+def new_examples(page):
+    """An example of --help that a guide has too is run there. The reference repeats --help."""
+    guides = [guide for guide in DOCS if guide.name != "reference.md"]
+    if page in guides:
+        return examples(page.read_text())
+    run_elsewhere = examples_in(guides if page in HELP else HELP)
+    return [example for example in examples(page.read_text()) if example not in run_elsewhere]
+
+
+@pytest.mark.parametrize("page", list(filter(new_examples, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, follow):
+    follow(new_examples(page))
+
+
+def test_the_first_versions_examples_still_run(released, follow):
+    patterns = ("README.md", "docs/*.md", "conf/help/*.txt")
+    pages = [page for pattern in patterns for page in sorted(released.folder.glob(pattern))]
+    old = [example for page in pages for example in examples(page.read_text())]
+    assert len(old) > 30
+    today = examples_in(PAGES)
+    # Those that today's pages still have are run there, but later examples may need the pack.
+    follow(dict.fromkeys(step for step in old if step not in today or step[1].startswith("pack")))
+
+
+def test_the_steps_that_add_a_model(follow):
+    page = (ROOT / "docs/architecture.md").read_text()
+    section = page.split("## Add a model\n")[1].split("\n## ")[0]
+    (_, code), (_, command) = examples(section)
+    Path("mine.py").write_text(code)
+    follow([("command", f"{command} output=runs/mine")])
+    name = re.search(r'register_model\("(\w+)"', code)[1]
+    assert load("runs/mine")["config"]["model"]["name"] == name
+    assert package.load("runs/mine", plugins="mine.py").predict("cat.jpg")[0]["classes"]
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(ROOT / "scripts/reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == page, "run python scripts/reference.py"
 
 
 def test_links_lead_somewhere():

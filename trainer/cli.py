@@ -1,13 +1,16 @@
 """The command line: words -> printed results, and a mistake -> one line. Imports no torch."""
 
 import difflib
+import json
 import os
 import signal
 import sys
 import time
+from collections.abc import Iterable
+from pathlib import Path
 
 from trainer.config.schema import SCHEMAS
-from trainer.system.console import printable, say_last, show, survive_closed_stderr
+from trainer.system.console import is_first_rank, printable, say_last, survive_closed_stderr
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
 from trainer.system.errors import Interrupted, UserError
 from trainer.system.processes import owning_process
@@ -54,9 +57,24 @@ def _run(command: str, words: list[str]) -> None:
         texts = [settings_text(job, arguments.package) for job in planned.jobs]
         print("---\n".join(texts), end="", flush=True)
         return
+    run_folders = []
     for config, result in run_jobs(command, compose_jobs(planned.jobs), planned.n_jobs):
-        if result:
-            show(result.value, result.lines, config.json)
+        if not (result and is_first_rank()):
+            continue
+        if config.json:
+            print(json.dumps(result.value), flush=True)
+            continue
+        _print_lines(result.lines)
+        if command == "train":
+            run_folders.append(Path(result.value["output"]))
+    if len(run_folders) > 1:
+        from trainer.analysis.comparison import comparison_table
+
+        _print_lines(["", *comparison_table(run_folders)])
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)), flush=True)
 
 
 def main() -> None:

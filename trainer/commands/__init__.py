@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from trainer.system.plugins import import_plugins
+
 
 class Result(NamedTuple):
     # What json=true prints and the Python API returns: plain dicts, lists, strings and numbers.
@@ -14,4 +16,6 @@ class Result(NamedTuple):
 
 def run_command(command: str, config: Any) -> Result | None:
     """None on the ranks that have no result to give."""
+    # The jobs of a sweep may take one name from different plugins.
+    import_plugins(getattr(config, "plugins", ()))
     return importlib.import_module(f"{__name__}.{command}").run(config)

@@ -29,7 +29,6 @@ from trainer.config.groups import (
     defaults,
     option_values,
     private_hydra,
-    registered_options,
 )
 from trainer.config.overrides import Layer, Removed, as_layer, literal, sweep, unescaped
 from trainer.config.plan import plan
@@ -38,6 +37,7 @@ from trainer.config.setting import Given, Job, flatten, nested
 from trainer.config.unused import refuse_unused
 from trainer.system.errors import UserError
 from trainer.system.plugins import import_plugins
+from trainer.system.registry import registered_options
 
 __all__ = ["compose", "compose_jobs", "option_values", "recomposed", "settings_text"]
 
@@ -53,8 +53,6 @@ def compose_jobs(jobs: Sequence[Job]) -> list[Any]:
     now = time.localtime()
     composed = [_compose(job, now) for job in jobs]
     configs = [config for config, _ in composed]
-    for config in configs:
-        check(config)
     refuse_unused(composed)
     _separate_outputs(configs)
     return configs
@@ -91,6 +89,7 @@ def _compose(job: Job, now: time.struct_time) -> tuple[Any, dict[str, Any]]:
         typed, given, default_values = _typed(job, now)
         config: Any = OmegaConf.to_object(typed)
     config.given = given
+    check(config)
     return config, default_values
 
 
@@ -101,12 +100,15 @@ def _typed(job: Job, now: time.struct_time) -> tuple[DictConfig, Given, dict[str
             "nothing; start from a file with only the settings to keep"
         )
     asked = _overlaid(job.from_file, job.typed, replaces_group=job.repeats_run)
+    # A group without an option, such as an empty `model:` in a file, keeps its default.
+    for group in GROUPS:
+        if group in asked and asked[group] in (None, Removed.KEY):
+            del asked[group]
     settings = _overlaid(job.implied, asked)
     plugins = settings.get("plugins")
     if isinstance(plugins, list) and "plugins" in FIELDS[job.command]:
         import_plugins(unescaped(str(plugin)) for plugin in plugins)
-    choices = {group: settings.pop(group) for group in GROUPS if group in settings}
-    choices = {group: _option(group, option) for group, option in choices.items()}
+    choices = {group: _option(group, settings.pop(group)) for group in GROUPS if group in settings}
     base = defaults(job.command, choices, job.folders)
     settings = _with_options(settings, base)
     for key in settings:
@@ -133,9 +135,7 @@ def _overlaid(below: Layer, above: Layer, replaces_group: bool = False) -> Layer
     return {key: value for key, value in below.items() if not key.startswith(replaced)} | above
 
 
-def _option(group: str, option: object) -> str | None:
-    if option is None or option is Removed.KEY:
-        return None
+def _option(group: str, option: object) -> str:
     if isinstance(option, list):
         raise UserError(f"{group} takes one name; sweep several with --multirun {group}=a,b")
     return str(option)

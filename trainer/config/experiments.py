@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +13,14 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config import GROUPS
-from trainer.config.overrides import Layer, as_layer
+from trainer.config.overrides import Layer, as_layer, literal
 from trainer.config.schema import FIELDS, SCHEMAS
 from trainer.config.setting import Affects, as_dict, field_default, flatten
 from trainer.system.errors import UserError
 
 _RUN_FILE = "config.yaml"
 _WORKED_OUT = "# worked out: "
-_MAY_BE_WORKED_OUT = ("optimizer.lr", "optimizer.muon_decay", "data.crop")
+_MAY_BE_WORKED_OUT = ("optimizer.lr", "optimizer.muon_decay", "data.crop", "recipe.lr")
 # A run's file has a value for each of these, which no partial file or --cfg job has.
 _IN_EVERY_RUN = (
     "model",
@@ -37,6 +38,8 @@ _FIRST_FINE_TUNING_SCALE = 0.5
 class Experiment(NamedTuple):
     settings: Layer
     repeats_run: bool = False
+    # What the earlier run took from its recipe. It applies again, but nobody asked for it.
+    implied: Layer | None = None
 
 
 def worked_out_comment(config: Any) -> str:
@@ -60,9 +63,11 @@ def read_experiment(command: str, path: Path, folders: Sequence[str]) -> Experim
     settings = _with_includes(command, path, folders, ())
     if any(settings.get(key) is None for key in _IN_EVERY_RUN):
         return Experiment(settings)
-    for key in (*_worked_out(path, settings), "json", "resume"):
+    worked_out = _worked_out(path, settings)
+    implied = {"recipe.lr": settings["recipe.lr"]} if "recipe.lr" in worked_out else {}
+    for key in (*worked_out, "json", "resume"):
         settings.pop(key, None)
-    return Experiment(_older_defaults(command, settings) | settings, repeats_run=True)
+    return Experiment(_older_defaults(command, settings) | settings, True, implied)
 
 
 def _with_includes(
@@ -115,8 +120,9 @@ def _worked_out(path: Path, settings: Layer) -> list[str]:
     """The keys whose values the earlier run chose for itself, and its folder."""
     for line in path.read_text(encoding="utf-8").splitlines():
         if line.startswith(_WORKED_OUT):
-            recorded = flatten(json.loads(line.removeprefix(_WORKED_OUT)))
-            return [key for key, value in recorded.items() if settings.get(key) == value]
+            with suppress(json.JSONDecodeError):  # the line was edited
+                recorded = json.loads(line.removeprefix(_WORKED_OUT))
+                return [key for key, value in recorded.items() if _same(settings.get(key), value)]
     # Version 0.1.0 wrote no such line.
     keys = ["compile"]
     is_in_run_folder = path.name == _RUN_FILE and path.with_name("last.pt").exists()
@@ -127,6 +133,11 @@ def _worked_out(path: Path, settings: Layer) -> list[str]:
     if not settings.get("init") and settings["data.crop"] == settings.get("model.size"):
         keys.append("data.crop")
     return keys
+
+
+def _same(setting: object, recorded: object) -> bool:
+    """A path that exists has been escaped."""
+    return setting in (recorded, literal(recorded))
 
 
 def _has_scaled_lr(settings: Layer) -> bool:

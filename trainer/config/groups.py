@@ -20,10 +20,10 @@ from omegaconf.basecontainer import BaseContainer
 from trainer.config import CONF, GROUPS
 from trainer.config.setting import flatten
 from trainer.system.errors import UserError
-from trainer.system.registry import REGISTRIES
+from trainer.system.registry import REGISTRIES, registered_options
 
 # The recipe file of the networks that have none of their own.
-_GENERIC = ("generic", "torchvision")
+_GENERIC = "generic"
 _HYDRA_LOCK = threading.RLock()
 
 
@@ -31,12 +31,6 @@ class Defaults(NamedTuple):
     # By full name, with their interpolations unresolved.
     values: dict[str, Any]
     choices: dict[str, str]
-
-
-def registered_options(group: str, name: object) -> dict[str, Any] | None:
-    """The `GROUP.options.*` of a part that the user registered; None for any other name."""
-    registry = REGISTRIES.get(group)
-    return registry.options[str(name)] if registry and name in registry.user_names() else None
 
 
 def group_options(group: str, folders: Sequence[str] = ()) -> list[str]:
@@ -56,14 +50,13 @@ def option_values(group: str, option: str) -> dict[str, Any]:
         return _plain(hydra.compose(f"{group}/{option}"))[group]
 
 
-def defaults(command: str, choices: Mapping[str, Any], folders: Sequence[str] = ()) -> Defaults:
+def defaults(command: str, choices: Mapping[str, str], folders: Sequence[str] = ()) -> Defaults:
     for group, option in choices.items():
-        if option is not None:
-            _check_option(group, option, folders)
+        _check_option(group, option, folders)
     registered = {
         group: option
         for group, option in choices.items()
-        if option is not None and not _find(f"{group}/{option}", folders)
+        if not _find(f"{group}/{option}", folders)
     }
     # A registered augmentation is added to the recipe's crops and flips.
     selected = {group: option for group, option in choices.items() if group != "augment"}
@@ -118,13 +111,13 @@ def _hydras_own(stored: dict[str, Any]) -> dict[str, Any]:
 
 @cache
 def _composed(
-    command: str, selected: tuple[tuple[str, str | None], ...], folders: tuple[str, ...]
+    command: str, selected: tuple[tuple[str, str], ...], folders: tuple[str, ...]
 ) -> Defaults:
     overrides = [f"{group}={_quoted(option)}" for group, option in selected]
     overrides.append(f"hydra.searchpath=[{','.join(_quoted(f'file://{f}') for f in folders)}]")
     with private_hydra():
         for group, option in selected:
-            if option is not None and not _find(f"{group}/{option}", folders):
+            if not _find(f"{group}/{option}", folders):
                 ConfigStore.instance().store(option, {}, group)
         if model := dict(selected).get("model"):
             _store_generic_recipes(model, folders)
@@ -139,12 +132,10 @@ def _composed(
 
 def _store_generic_recipes(model: str, folders: Sequence[str]) -> None:
     for recipe in group_options("recipe", folders):
-        if _find(f"recipe/{recipe}/{model}", folders):
-            continue
-        for name in _GENERIC:
-            if path := _find(f"recipe/{recipe}/{name}", folders):
-                node = OmegaConf.load(path)
-                ConfigStore.instance().store(model, node, f"recipe/{recipe}", package="_global_")
+        generic = _find(f"recipe/{recipe}/{_GENERIC}", folders)
+        if generic and not _find(f"recipe/{recipe}/{model}", folders):
+            node = OmegaConf.load(generic)
+            ConfigStore.instance().store(model, node, f"recipe/{recipe}", package="_global_")
 
 
 def _registered_node(group: str, name: str) -> dict[str, Any]:
@@ -171,9 +162,7 @@ def _find(name: str, folders: Sequence[str]) -> Path | None:
     return next(filter(Path.is_file, paths), None)
 
 
-def _quoted(text: str | None) -> str:
-    if text is None:
-        return "null"
+def _quoted(text: str) -> str:
     return "'" + text.replace("'", "\\'") + "'"
 
 

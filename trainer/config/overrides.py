@@ -73,8 +73,12 @@ def as_layer(command: str, settings: Mapping[str, Any]) -> Layer:
             if layer[group] == layer[f"{group}.name"]:
                 del layer[f"{group}.name"]
     for key, value in layer.items():
+        if key == "plugins" and value is None:
+            value = []
         if value is None or value is Removed.KEY:
             continue
+        if value == [] and key != "plugins" and holds_path(command, key):
+            raise UserError(f"{key} is empty; give it a path")
         if holds_list(command, key) and not isinstance(value, list):
             value = [value]
         if key == FILE_KEY or holds_path(command, key):
@@ -146,6 +150,8 @@ def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> 
             f"{key}={text} is several values; add --multirun to sweep them, "
             f"or write a list as '{key}=[a,b]'"
         )
+    if key.startswith("hydra"):
+        raise UserError(f"{key} says how the sweep is run, so it takes one value")
     if isinstance(value, Glob):
         values = value.filter(group_options(key, folders))
     elif override.is_discrete_sweep():

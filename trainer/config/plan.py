@@ -58,6 +58,7 @@ def plan(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Pla
     jobs = [
         Job(
             command,
+            implied=experiment.implied or {},
             from_file=_without_hydras(experiment.settings),
             typed=_without_hydras(typed),
             folders=folders,

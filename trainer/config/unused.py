@@ -7,6 +7,7 @@ from trainer.config.checks import awaits_source
 from trainer.config.schema import FIELDS
 from trainer.config.setting import Affects, as_dict, field_default, flatten, spelled
 from trainer.system.errors import UserError
+from trainer.system.registry import registered_options
 
 _RUN_KEEPING = ("output", "resume", "save_minutes", "keep", "log", "patience", "best_by")
 # These commands share a settings class with others, and never read these keys of it.
@@ -63,6 +64,13 @@ def _reason(config: Any, key: str, values: Mapping[str, Any]) -> str | None:
         return None
     if key == "folds" and values["fold"] is None and job.command != "kfold":
         return "has no effect alone; add fold=K for one fold, or run `trainer kfold` for all"
+    if key == "recipe.lr" and values["optimizer.lr"] is not None:
+        return "has no effect beside optimizer.lr; remove one of them"
+    if key in ("loss.teacher_weight", "loss.temperature") and not values["teacher"]:
+        return "has no effect alone; add teacher=RUN"
+    optimizer = values.get("optimizer.name")
+    if key == "optimizer.momentum" and registered_options("optimizer", optimizer) is not None:
+        return f"has no effect on optimizer={optimizer}, which takes only its own keywords"
     conditions = FIELDS[job.command][key].metadata["setting"].used_when or {}
     for other, wanted in conditions.items():
         if other in values and values[other] not in wanted:

@@ -1,10 +1,8 @@
-"""Results on stdout, messages and progress bars on stderr: from the first rank only."""
+"""Messages and progress bars, on stderr and from the first rank only."""
 
 import io
-import json
 import os
 import sys
-from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -82,9 +80,3 @@ def progress(description: str, total: int | None, unit: str = "img", **options: 
         disable=not is_first_rank(),
         **options,
     )
-
-
-def show(result: object, lines: Iterable[str], as_json: bool) -> None:
-    """A command's result, on stdout."""
-    if is_first_rank():
-        print(json.dumps(result) if as_json else "\n".join(map(printable, lines)), flush=True)

@@ -2,46 +2,64 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainer.system.errors import UserError
 
-# Each file's contents when it was imported; a module has none.
-_imported: dict[str, bytes | None] = {}
+
+@dataclass
+class _Plugin:
+    # A file's contents when it was imported. A module has none.
+    source: bytes | None
+    registrations: list[Callable[[], None]] = field(default_factory=list)
+
+
+# By path or module name, with the most recently used last.
+_plugins: dict[str, _Plugin] = {}
+_importing = ContextVar[_Plugin | None]("importing", default=None)
 _LOCK = threading.RLock()
-_IS_IMPORTING = ContextVar("is_importing_plugin", default=False)
 
 
-def is_importing_plugin() -> bool:
-    return _IS_IMPORTING.get()
+def note_registration(repeat: Callable[[], None]) -> bool:
+    """Whether a plugin is being imported. If so, `repeat` is called whenever it is named again."""
+    if plugin := _importing.get():
+        plugin.registrations.append(repeat)
+    return plugin is not None
 
 
 def imported_plugins() -> list[str]:
     """What a child process has to import to know the same names as this one."""
-    return [name for name, source in _imported.items() if source is None or Path(name).exists()]
+    return [
+        reference
+        for reference, plugin in _plugins.items()
+        if plugin.source is None or Path(reference).exists()
+    ]
 
 
 def import_plugins(references: Iterable[str]) -> None:
     """A file that was edited since it was imported, as happens in a notebook, is imported again."""
     for reference in references:
+        is_module = all(map(str.isidentifier, reference.split(".")))
         with _LOCK:
-            if all(map(str.isidentifier, reference.split("."))) and not reference.endswith(".py"):
+            if is_module and not reference.endswith(".py"):
                 _import_module(reference)
             else:
                 _import_path(Path(reference).expanduser().resolve())
 
 
 def _import_module(name: str) -> None:
-    if name not in _imported:
-        with _importing_from(Path.cwd()), _explaining(name):
+    if not _reuse(name, None):
+        with _recording(name, None), _searching(Path.cwd()), _explaining(name):
             importlib.import_module(name)
-        _imported[name] = None
 
 
 def _import_path(path: Path) -> None:
@@ -51,29 +69,48 @@ def _import_path(path: Path) -> None:
     if file.suffix != ".py" or not file.is_file():
         raise UserError(f"the plugin {path} is neither a .py file nor a package")
     source = file.read_bytes()
-    if _imported.get(str(path)) == source:
+    if _reuse(str(path), source):
         return
     # A name of its own, so that a plugin called models.py or random.py replaces no module.
-    name = f"trainer_plugin_{len(_imported)}"
+    name = f"trainer_plugin_{zlib.crc32(os.fsencode(path)):08x}"
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    with _importing_from(path.parent), _explaining(str(path)):
+    with _recording(str(path), source), _searching(path.parent), _explaining(str(path)):
         # Python's cached bytecode would miss an edit made within the same second.
         exec(compile(source, file, "exec"), module.__dict__)
-    _imported[str(path)] = source
+
+
+def _reuse(reference: str, source: bytes | None) -> bool:
+    """Its names are registered again, because another plugin may have taken them since."""
+    plugin = _plugins.pop(reference, None)
+    if plugin is None or plugin.source != source:
+        return False
+    _plugins[reference] = plugin
+    for repeat in plugin.registrations:
+        repeat()
+    return True
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """A plugin finds its neighbours first, as a script does, and later imports find them last."""
-    importlib.invalidate_caches()
-    sys.path.insert(0, str(folder))
-    token = _IS_IMPORTING.set(True)
+def _recording(reference: str, source: bytes | None) -> Iterator[None]:
+    plugin = _Plugin(source)
+    token = _importing.set(plugin)
     try:
         yield
     finally:
-        _IS_IMPORTING.reset(token)
+        _importing.reset(token)
+    _plugins[reference] = plugin
+
+
+@contextmanager
+def _searching(folder: Path) -> Iterator[None]:
+    """A plugin finds its neighbours first, as a script does, and later imports find them last."""
+    importlib.invalidate_caches()
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
         sys.path.remove(str(folder))
         if str(folder) not in sys.path:
             sys.path.append(str(folder))

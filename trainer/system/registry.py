@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from trainer.system.errors import UserError
-from trainer.system.plugins import is_importing_plugin
+from trainer.system.plugins import note_registration
 
 Entry = TypeVar("Entry")
 # By kind: model, loss, augment and optimizer. Each appears once its module has been imported.
@@ -20,7 +20,7 @@ class Registry(Generic[Entry]):
         # The defaults of each entry's `KIND.options.*` settings.
         self.options: dict[str, dict[str, Any]] = {}
         self._built_in: set[str] = set()
-        self._from_plugins: set[str] = set()
+        self._is_from_plugin: dict[str, bool] = {}
         REGISTRIES[kind] = self
 
     def add_built_in(self, name: str, entry: Entry) -> None:
@@ -33,19 +33,20 @@ class Registry(Generic[Entry]):
             raise UserError(
                 f"the {self.kind} '{name}' is built in; register yours under another name"
             )
-        self.entries[name] = entry
-        self.options[name] = options or {}
-        if is_importing_plugin():
-            self._from_plugins.add(name)
-        else:
-            self._from_plugins.discard(name)
+
+        def store(is_from_plugin: bool = True) -> None:
+            self.entries[name] = entry
+            self.options[name] = options or {}
+            self._is_from_plugin[name] = is_from_plugin
+
+        store(is_from_plugin=note_registration(store))
 
     def user_names(self) -> list[str]:
         return [name for name in self.entries if name not in self._built_in]
 
     def names_outside_plugins(self) -> list[str]:
         """Those that a script or notebook registered, which a child process does not learn."""
-        return [name for name in self.user_names() if name not in self._from_plugins]
+        return [name for name in self.user_names() if not self._is_from_plugin[name]]
 
     def __getitem__(self, name: str) -> Entry:
         if name not in self.entries:
@@ -56,6 +57,12 @@ class Registry(Generic[Entry]):
                 "add plugins=FILE for the file that registers it"
             )
         return self.entries[name]
+
+
+def registered_options(kind: str, name: object) -> dict[str, Any] | None:
+    """The `KIND.options.*` of a part that the user registered; None for any other name."""
+    registry = REGISTRIES.get(kind)
+    return registry.options[str(name)] if registry and name in registry.user_names() else None
 
 
 def keyword_defaults(function: Callable[..., Any], skip: int) -> dict[str, Any]:

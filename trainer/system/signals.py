@@ -4,6 +4,9 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
+
+import psutil
 
 from trainer.system.environment import is_under_torchrun
 
@@ -24,10 +27,17 @@ def end_on_second_interrupt() -> None:
                 continue
             first = first or time.monotonic()
             if time.monotonic() - first > _ECHO_SECONDS:
-                # Saves are atomic, and child processes end when their parent does.
-                os._exit(128 + signal.SIGINT)
+                _end_at_once()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _end_at_once() -> None:
+    """Saves are atomic, so none is damaged. A frozen child would not notice its parent's end."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(128 + signal.SIGINT)
 
 
 def stop_when_orphaned() -> None:
