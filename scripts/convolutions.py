@@ -16,9 +16,9 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from trainer.config.compose import compose
-from trainer.config.model import smallest_crop
 from trainer.models.build import build_model
 from trainer.models.layers import ConvBlock
+from trainer.models.registry import smallest_crop
 from trainer.ops.convolution import Pair, spectral_wins
 from trainer.ops.products import fast_products
 from trainer.ops.spectral import spectral_conv2d

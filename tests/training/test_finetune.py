@@ -5,9 +5,10 @@ import torch
 import torchvision
 
 from tests.photos import write_classes
-from tests.runs import TINY, load, settings
+from tests.runs import SMALL, TINY, load, settings
 from trainer.data.transforms.preprocessing import Preprocessing
-from trainer.models.build import build_model, create_model, model_config
+from trainer.models.anatomy import head_parameters
+from trainer.models.build import build_model, create_model, meta_model, model_config
 from trainer.system.errors import UserError
 from trainer.training.finetune import for_fine_tuning, inherited, read_init
 from trainer.weights.bundle import Weights
@@ -47,6 +48,12 @@ def test_heads_are_replaced_only_when_the_classes_differ(
     assert weights_changed(source, load("same")["model"]) == set()
 
 
+def test_auxiliary_heads_are_no_part_of_the_head_that_a_frozen_network_trains():
+    config = model_config("googlenet")
+    model = meta_model(config, 3, with_aux=True)
+    assert list(map(id, head_parameters(config, model))) == list(map(id, model.fc.parameters()))
+
+
 def test_preprocessing_follows_the_weights_and_missing_aux_heads_start_fresh(
     trainer, photos, other_classes
 ):
@@ -67,19 +74,12 @@ def test_preprocessing_follows_the_weights_and_missing_aux_heads_start_fresh(
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_freezing_keeps_the_backbone_and_its_statistics(trainer, finished_run, photos, devices):
-    trainer(
-        *TINY,
-        f"data.root={photos}",
-        f"init={finished_run}",
-        "freeze=true",
-        f"devices={devices}",
-        "output=a",
-    )
-    assert changed(load(finished_run, "best.pt")["model"], load("a")["model"]) == {
-        "fc.weight",
-        "fc.bias",
-    }
+def test_freezing_keeps_the_backbone_and_its_statistics(trainer, photos, devices):
+    trainer(*SMALL, f"data.root={photos}", "output=source")
+    words = "init=source", "freeze=true", f"devices={devices}", "output=a"
+    trainer(*SMALL, f"data.root={photos}", *words)
+    head = {"head.weight", "head.bias"}
+    assert changed(load("source", "best.pt")["model"], load("a")["model"]) == head
 
 
 def test_any_other_mismatch_names_the_tensors(trainer, finished_run, other_classes):

@@ -9,7 +9,7 @@ import pytest
 import safetensors.torch
 
 from tests.photos import write, write_classes
-from tests.runs import TINY
+from tests.runs import SMALL, TINY
 from trainer.system.errors import UserError
 from trainer.weights import export
 from trainer.weights.sources import read_weights
@@ -55,25 +55,32 @@ def test_exports_give_predicts_answers(trainer, photos, words):
     export.check_destination(Path("a.onnx"))
 
 
-def test_a_file_that_disagrees_with_pytorch_is_not_written(trainer, finished_run, monkeypatch):
+@pytest.fixture(scope="module")
+def small_run(private_cache, trainer, photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    trainer(*SMALL, f"data.root={photos}", f"output={folder}")
+    return folder
+
+
+def test_a_file_that_disagrees_with_pytorch_is_not_written(trainer, small_run, monkeypatch):
     def wrong(model):
-        model.fc.bias += 1
+        model.head.bias += 1
         return model
 
     monkeypatch.setattr(export, "layer_by_layer", wrong)
     with pytest.raises(UserError, match="differ from PyTorch's by 1"):
-        trainer("export", f"checkpoint={finished_run}", "output=a.onnx")
+        trainer("export", f"checkpoint={small_run}", "output=a.onnx")
     assert not list(Path().iterdir())
 
 
-def test_only_our_own_onnx_file_is_replaced(trainer, finished_run):
+def test_only_our_own_onnx_file_is_replaced(trainer, small_run):
     def onnx_file(name, producer, **metadata):
         model = onnx.ModelProto(producer_name=producer)
         onnx.helper.set_model_props(model, metadata)
         return write(Path(name), model.SerializeToString())
 
     export.check_destination(onnx_file("ours.onnx", "pytorch", trainer_format="1"))
-    trainer("export", f"checkpoint={finished_run}", "output=ours.safetensors")
+    trainer("export", f"checkpoint={small_run}", "output=ours.safetensors")
     for path in (
         onnx_file("theirs.onnx", "pytorch"),
         onnx_file("quantised.ONNX", "onnx.quantize", trainer_format="1"),
@@ -82,7 +89,7 @@ def test_only_our_own_onnx_file_is_replaced(trainer, finished_run):
     ):
         before = path.read_bytes()
         with pytest.raises(UserError, match=path.name):
-            trainer("export", f"checkpoint={finished_run}", f"output={path}")
+            trainer("export", f"checkpoint={small_run}", f"output={path}")
         assert path.read_bytes() == before
 
 
@@ -102,7 +109,7 @@ def test_an_export_knows_its_held_out_images_but_not_their_names(trainer):
     write_classes(Path("secret_folder"), ["x", "y"], 10)
     for path in list(Path("secret_folder").glob("*/*.jpg")):
         path.rename(path.with_stem(f"secret_name{path.stem}"))
-    trainer(*TINY, "epochs=1", "data.root=secret_folder", "output=run")
+    trainer(*SMALL, "epochs=1", "data.root=secret_folder", "output=run")
     trainer("export", "checkpoint=run", "output=a.safetensors")
     assert b"secret" not in Path("a.safetensors").read_bytes()
     scores = trainer("eval", "checkpoint=a.safetensors", "data.root=secret_folder")

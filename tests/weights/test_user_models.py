@@ -58,6 +58,8 @@ def test_exports_and_wrapped_state_dicts_predict_as_the_run_does(trainer, photos
     expected = trainer("predict", f"checkpoint={awkward_run}", images)
     trainer("export", f"checkpoint={awkward_run}", "output=a.safetensors")
     assert trainer("predict", "checkpoint=a.safetensors", images) == expected
+    exported = trainer("export", f"checkpoint={awkward_run}", "output=a.onnx")
+    assert exported["largest_difference"] < 1e-4
     tensors = load(awkward_run, "best.pt")["model"]
     torch.save({f"module.{name}": value for name, value in tensors.items()}, "ddp.pth")
     bare = trainer("predict", "checkpoint=ddp.pth", *AWKWARD[-3:], images)

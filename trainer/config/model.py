@@ -63,10 +63,3 @@ def completed_model(model: ModelConfig, crop: int | None, given: Collection[str]
 
 def _is_colour(values: list[float]) -> bool:
     return len(values) == 3 and all(0 <= value <= 1 for value in values)
-
-
-SMALLEST_CROP = {"alexnet": 64, "inceptionv3": 75}
-
-
-def smallest_crop(model: ModelConfig) -> int:
-    return SMALLEST_CROP.get(model.name, 32)

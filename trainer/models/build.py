@@ -17,8 +17,6 @@ from trainer.models.randomness import preserved_generators, skip_init
 from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
 
-AUX_PREFIXES = ("aux1.", "aux2.", "AuxLogits.")
-
 
 def build_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
     """The network with starting weights, which are drawn from torch's global generator."""
@@ -148,13 +146,3 @@ def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
             f"{name} must return logits of shape [images, classes]; "
             f"for 2 images and 3 classes it returned {found}"
         )
-
-
-def last_layer(model: nn.Module) -> str:
-    """The name of the layer that makes the main logits."""
-    names = [
-        name
-        for name, layer in model.named_modules()
-        if isinstance(layer, nn.Linear | nn.Conv2d) and not name.startswith(AUX_PREFIXES)
-    ]
-    return names[-1]

@@ -74,13 +74,13 @@ def _from_torch(path: Path, model: ModelConfig | None) -> Weights:
     contents: Any = checkpoint.read_file(path)
     if not checkpoint.is_ours(contents):
         return foreign_weights(path, contents, model)
-    ours = checkpoint.checked(contents, path)
+    ours = checkpoint.parse(contents, path)
     return Weights(
-        from_dict(ModelConfig, ours["config"]["model"]),
-        ours["model"],
-        ours["classes"],
-        Preprocessing.from_dict(ours["preprocessing"], ours["config"]["augment"]["flip"]),
-        ours.get("held_out", []),
-        ours.get("data_record", {}),
+        from_dict(ModelConfig, ours.config["model"]),
+        ours.model,
+        ours.classes,
+        Preprocessing.from_dict(ours.preprocessing),
+        ours.held_out,
+        ours.data_record,
         own_file=path,
     )
