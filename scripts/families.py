@@ -21,18 +21,18 @@ from tests.runs import assert_same_run, stopped_at_pause
 from trainer.commands import export
 from trainer.config.compose import compose
 
-# Each network with the crop that it is tried at.
+# The crop that each is tried at. BatchNorm over two images and a 1x1 grid makes some diverge at 32.
 TORCHVISION = {
     "alexnet": 64,
     "convnext_tiny": 32,
     "densenet121": 32,
-    "efficientnet_b0": 32,
-    "efficientnet_v2_s": 32,
+    "efficientnet_b0": 64,
+    "efficientnet_v2_s": 64,
     "googlenet": 32,
     "inception_v3": 299,
     "maxvit_t": 224,
-    "mnasnet0_5": 32,
-    "mobilenet_v2": 32,
+    "mnasnet0_5": 64,
+    "mobilenet_v2": 64,
     "mobilenet_v3_small": 32,
     "regnet_y_400mf": 32,
     "resnet18": 32,
@@ -52,12 +52,12 @@ TIMM = {
     "efficientformerv2_s0": 64,
     "levit_128s": 64,
     "mixer_s32_224": 64,
-    "mobilenetv4_conv_small": 32,
+    "mobilenetv4_conv_small": 64,
     "mobilevit_xxs": 64,
     "naflexvit_base_patch16_gap": 32,
     "nf_regnet_b0": 32,
     "poolformer_s12": 32,
-    "repvit_m0_9": 32,
+    "repvit_m0_9": 64,
     "resnet10t": 32,
     "swin_tiny_patch4_window7_224": 64,
     "vit_tiny_patch16_224": 32,
