@@ -9,7 +9,7 @@ import pytest
 from tests.data import layouts
 from tests.data.layouts import CLASSES, LAYOUTS, TRAIN, VAL, tar
 from tests.photos import snapshot, tinted, write, write_classes
-from tests.runs import TINY, settings
+from tests.runs import SMALL, settings
 from trainer.data.builtin.imagenet import WNIDS, display_name
 from trainer.data.dataset import find_dataset
 from trainer.data.layouts import cache
@@ -17,6 +17,8 @@ from trainer.data.selection import select_images
 from trainer.data.splits import open_splits
 from trainer.data.storage import read
 from trainer.system.errors import UserError
+
+SCORING = ["data.workers=0", *(word for word in SMALL if word.startswith("plugins="))]
 
 
 @pytest.fixture
@@ -51,8 +53,8 @@ def assert_is_the_set(root):
 def scored_on_folders(trainer, tmp_path_factory):
     root, run = tmp_path_factory.mktemp("folders"), tmp_path_factory.mktemp("run")
     layouts.folders(root)
-    trainer(*TINY, f"data.root={root}", f"output={run}")
-    return run, trainer("eval", f"checkpoint={run}", f"data.root={root}", "data.workers=0")
+    trainer(*SMALL, f"data.root={root}", f"output={run}")
+    return run, trainer("eval", f"checkpoint={run}", f"data.root={root}", *SCORING)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -65,7 +67,7 @@ def test_every_layout_and_its_pack_give_the_same_labels_and_score(
     assert_is_the_set(root)
     trainer("pack", f"data.root={root}", "output=pack", "data.workers=0")
     for source in (root, "pack"):
-        result = trainer("eval", f"checkpoint={run}", f"data.root={source}", "data.workers=0")
+        result = trainer("eval", f"checkpoint={run}", f"data.root={source}", *SCORING)
         assert result == expected | {"loss": pytest.approx(expected["loss"], rel=1e-5)}
     assert snapshot(root) == before
 
@@ -73,7 +75,7 @@ def test_every_layout_and_its_pack_give_the_same_labels_and_score(
 def test_training_on_parquet_asks_for_a_pack(root, trainer):
     layouts.parquet(root)
     with pytest.raises(UserError, match="trainer pack"):
-        trainer(*TINY, f"data.root={root}")
+        trainer(*SMALL, f"data.root={root}")
 
 
 @pytest.mark.parametrize("inside", ["ILSVRC", "ILSVRC/Data/CLS-LOC"])

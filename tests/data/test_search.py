@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.data.roots import AB, AB_ALL, AB_VAL, READ_RIGHT, TRAIN, TWO_READINGS
 from tests.data.sets import after_each_advice, build, counts, found, photo, rows
 from tests.photos import snapshot, write
+from tests.runs import SMALL
 from trainer.config.data import DataConfig
 from trainer.data.codecs.decode import Unreadable
 from trainer.data.dataset import data_folders, describe, find_dataset
@@ -188,11 +189,13 @@ def test_a_zip_for_each_split_beside_the_labels(root, tmp_path):
     assert counts(found(root)) == AB
 
 
-def test_a_zip_trains_and_packs_as_its_folder_does(photos, tmp_path, trainer, finished_run):
+def test_a_zip_trains_and_packs_as_its_folder_does(photos, tmp_path, trainer):
     archive = zipped(photos, tmp_path / "zips" / "photos.zip")
+    trainer(*SMALL, f"data.root={archive}", "output=run")
     trainer("pack", f"data.root={archive}", "output=pack", "data.workers=0")
+    words = [word for word in SMALL if word.startswith("plugins=")]
     scores = [
-        trainer("eval", f"checkpoint={finished_run}", f"data.root={source}", "data.workers=0")
+        trainer("eval", "checkpoint=run", f"data.root={source}", "data.workers=0", *words)
         for source in (photos, archive, "pack")
     ]
     assert len({(score["images"], score["loss"]) for score in scores}) == 1
