@@ -446,6 +446,10 @@ TWO_READINGS = {
         ],
         ["train x=2 y=4 | val x=2", AB_VAL],
     ),
+    "a repository of unlabelled photos": (
+        ["cells/0.jpg", "doc/{0,1}.jpg", ("README.md", "")],
+        ["train cells=1 doc=2"],
+    ),
     "two sets": (
         ["raw_set/{a,b}/0.jpg", "augmented/{a,b}/{0..1}.jpg"],
         ["train augmented=4 raw_set=2", AB, "train a=2 b=2", "train a=1 b=1"],

@@ -70,13 +70,14 @@ class Survey:
         filled = [path for path in free if tree.has_images(path)]
         if sum(not words.is_project_folder(path) for path in filled) < 2:
             filled = [path for path in free if path in filled or has_packed_data(tree, path)]
+        names = set(map(os.path.basename, filled))
         aside = {}
         for path in filled:
             if words.says_unlabelled(path):
                 aside[path] = "its name says that it has no labels"
             elif masks.is_mask_folder(tree, path):
                 aside[path] = "it holds masks"
-            elif len(filled) > 2 and self._repeats(path, filled):
+            elif self._repeats(path, names):
                 aside[path] = "it repeats the classes beside it"
         rest = [path for path in filled if path not in aside]
         self.project_folders = self._project_folders(rest)
@@ -87,12 +88,10 @@ class Survey:
         self.kept = [path for path in filled if path not in aside]
         self.classes = [path for path in free if path not in aside]
 
-    def _repeats(self, folder: str, beside: list[str]) -> bool:
+    def _repeats(self, folder: str, names: set[str]) -> bool:
         """Some archives hold their classes twice, once inside a folder."""
         inner = self.tree.children(folder).folders
-        if len(inner) < 2:
-            return False
-        return set(inner) <= {os.path.basename(path) for path in beside if path != folder}
+        return len(inner) > 1 and os.path.basename(folder) not in inner and names.issuperset(inner)
 
     def _project_folders(self, paths: list[str]) -> list[str]:
         """Such as docs/. Among classes of its own size, a folder of that name is a class too."""
@@ -102,13 +101,14 @@ class Survey:
         others = [path for path in paths if path not in named]
         if not named:
             return []
+        is_repository = any(map(_REPOSITORY_FILE.match, self.tree.children(self.folder).others))
         are_flat = all(self.tree.children(path).images for path in paths)
-        if len(others) < 2 and not (are_flat and len(named) == len(others)):
+        may_be_two_classes = are_flat and len(named) == len(others) and not is_repository
+        if len(others) < 2 and not may_be_two_classes:
             return [path for path in named if self._is_illustration(path, paths)]
         if len(others) == 1 and words.is_container(named[0]):
             return []
         usual = median(map(self.size, others))
-        is_repository = any(map(_REPOSITORY_FILE.match, self.tree.children(self.folder).others))
         limit = usual if is_repository else usual / 2
         return [path for path in named if self.size(path) < limit or self._holds_code(path)]
 

@@ -68,6 +68,7 @@ class Tree:
         self.root = root
         self.stamps = {} if stamps is None else stamps
         self._children: dict[str, Children] = {}
+        self._spelt: dict[str, dict[str, str]] = {}
         self._zipped: dict[str, tuple[str, zipfile.ZipInfo]] = {}
         self._archives: dict[str, zipfile.ZipFile] = {}
 
@@ -135,15 +136,20 @@ class Tree:
             if not self.is_folder(folder):
                 return None
             if not (part.startswith(".") and os.path.exists(self.watch(join(folder, part)))):
-                children = self.children(folder)
-                names = children.folders + children.others
-                if part not in names:
-                    wanted = folded(part)
-                    part = next((name for name in names if folded(name) == wanted), "")
+                spellings = self._spellings(folder)
+                part = spellings.get(part) or spellings.get(folded(part), "")
                 if not part:
                     return None
             folder = join(folder, part)
         return folder
+
+    def _spellings(self, folder: str) -> dict[str, str]:
+        if folder not in self._spelt:
+            children = self.children(folder)
+            names = children.folders + children.others
+            self._spelt[folder] = {folded(name): name for name in names}
+            self._spelt[folder] |= {name: name for name in names}
+        return self._spelt[folder]
 
     def find_any(self, *paths: str, folder: str = "") -> str | None:
         return next((found for path in paths if (found := self.find(path, folder))), None)
