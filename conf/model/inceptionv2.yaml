@@ -5,4 +5,4 @@ conv: auto # direct, fft
 init: he # small (before BatchNorm)
 activation: relu # tanh, sigmoid
 norm: batch # none
-pool: max # average
+pool: max # average, blur

@@ -5,5 +5,5 @@ conv: auto # direct, fft
 init: he # small (before BatchNorm)
 activation: relu # tanh, sigmoid
 norm: batch # none
-pool: max # average
+pool: max # average, blur
 factorize: true # false puts one 7x7 in place of each 1x7 and 7x1 pair

@@ -13,9 +13,10 @@ from trainer.config.model import ModelConfig
 from trainer.models.build import build_model, meta_model
 from trainer.models.costs import layer_costs
 from trainer.models.googlenet import Inception
-from trainer.models.layers import AveragePool, GridPool
+from trainer.models.layers import POOLS, AveragePool, GridPool, SpatialLayer, shape_after
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
+from trainer.models.registry import smallest_crop
 from trainer.system.hardware import place
 
 CPU = torch.device("cpu")
@@ -199,7 +200,15 @@ def test_compiles_as_one_graph(name):
     compiled = torch.compile(
         model, fullgraph=True, backend="aot_eager" if name == "alexnet" else "eager"
     )
-    torch.testing.assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)
+    if name == "alexnet":  # on torch 2.11, the layers before an LRN once got zero gradients
+        expected = outputs_and_gradients(copy.deepcopy(model), x)[:2]
+        got = outputs_and_gradients(compiled, x)[:2]
+        assert all(gradient.any() for gradient in got[1].values())
+        torch.testing.assert_close(got[0], expected[0], rtol=1e-3, atol=1e-3)
+        for ours, theirs in zip(got[1].values(), expected[1].values(), strict=True):
+            assert (ours - theirs).norm() < 0.01 * theirs.norm()
+    else:
+        torch.testing.assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)
 
 
 @given(st.integers(1, 20))
@@ -213,6 +222,30 @@ def test_average_pool_counts_padding_as_zeros():
     x = torch.randn(1, 2, 8, 8)
     torch.testing.assert_close(AveragePool(3, 1, 1)(x), F.avg_pool2d(x, 3, 1, 1))
     assert AveragePool(3, 2, ceil=True)(x).shape == F.max_pool2d(x, 3, 2, ceil_mode=True).shape
+
+
+@given(st.integers(3, 12), st.integers(3, 12), st.integers(2, 3), st.integers(0, 1))
+def test_blur_pool_is_a_dense_max_pool_and_a_binomial_filter(height, width, kernel, padding):
+    x = torch.randn(1, 1, height, width).double()
+    taps = torch.tensor([1.0, 2.0, 1.0]).double() / 4
+    dense = F.max_pool2d(x, kernel, 1, padding)
+    expected = F.conv2d(dense, taps.outer(taps)[None, None], stride=2, padding=1)
+    torch.testing.assert_close(POOLS["blur"](kernel, 2, padding)(x), expected)
+    assert expected.shape == F.max_pool2d(x, kernel, 2, padding).shape
+
+
+@pytest.mark.parametrize("name", ["alexnet", "googlenet", "inceptionv2", "inceptionv3"])
+def test_blurred_networks_keep_their_shapes_and_take_their_smallest_crop(name):
+    def shapes(pool, crop):
+        config = settings(f"model={name}", f"model.pool={pool}").model
+        model = meta_model(config, 7, with_aux=False)
+        layers = [layer for layer in model.children() if isinstance(layer, SpatialLayer)]
+        first = (3, crop + 3, crop + 3) if name == "alexnet" else (3, crop, crop)
+        return [shape_after(layers[: end + 1], first) for end in range(len(layers))]
+
+    config = settings(f"model={name}").model
+    assert shapes("blur", config.size) == shapes("max", config.size)
+    assert min(min(shape) for shape in shapes("blur", smallest_crop(config))) >= 1
 
 
 @pytest.mark.parametrize(("init", "conv3"), [("text", 0.01), ("authors", 0.03)])

@@ -3,6 +3,8 @@
 import copy
 import statistics
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -13,6 +15,20 @@ from trainer.models.build import build_model
 from trainer.models.fusion import use_kernels
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
+
+NETWORKS = "alexnet", "googlenet", "inceptionv2", "inceptionv3"
+RECIPES = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/recipe").glob("*.yaml"))
+
+
+def distinct_networks():
+    """Every network under every recipe, but for those that differ only in values that they draw."""
+    found = {}
+    for name in NETWORKS:
+        for recipe in reversed(RECIPES):
+            words = f"model={name} recipe={recipe}"
+            config = replace(settings(*words.split()).model, init="he", dropout=0)
+            found.setdefault(repr(config), words)
+    return list(found.values())
 
 
 def unsettle(model):
@@ -90,6 +106,25 @@ def errors_of(model, batches, dtype=torch.float32, side_streams=True, loss=loss_
     return relative_errors(fused, expected), relative_errors(plain, expected)
 
 
+def assert_as_close_as_pytorch(errors, slack=1e-6, gradient_slack=1e-5):
+    fused, plain = errors
+    for kind, (median, worst) in fused.items():
+        allowed = gradient_slack if kind == "gradients" else slack
+        assert median <= 3 * plain[kind][0] + allowed, (kind, fused, plain)
+        assert worst <= 3 * plain[kind][1] + allowed, (kind, fused, plain)
+
+
 def errors_of_paper_network(words, count, crop, device="cpu", dtype=torch.float32):
     model = paper_network(words).to(device)
     return errors_of(model, [raw_images(count, crop, device=device)], dtype)
+
+
+def use_deterministic_cudnn():
+    torch.backends.cudnn.deterministic = True
+
+
+def skip_unused_overflow_checks():
+    """The interpreter spends a third of its time on checks that only its debug mode reads."""
+    from triton.runtime.interpreter import interpreter_builder
+
+    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)

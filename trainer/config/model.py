@@ -32,7 +32,11 @@ class ModelConfig:
         choices=("batch", "lrn", "none"),
     )
     lrn_alpha: float = setting("Multiplies the sum of squares in LRN.", 1e-4, allowed=AT_LEAST_0)
-    pool: str = setting("What takes the max pools' place.", "max", choices=("max", "average"))
+    pool: str = setting(
+        "What takes the max pools' place. blur smooths each strided one before it subsamples.",
+        "max",
+        choices=("max", "average", "blur"),
+    )
     pool_overlap: bool = setting("Pool over 3x3 windows; false pools over 2x2.", True)
     towers: str = setting(
         "AlexNet's two towers, one tower (half as wide), or full (no groups).",

@@ -126,8 +126,7 @@ def _check_layers(
         if isinstance(layer, Branches):
             _check_branches(layer, images, shape)
         if isinstance(layer, Pool):
-            # A pass in the middle of a pool can be a pixel larger than its input.
-            _check_size(images, (shape[0], shape[1] + 1, shape[2] + 1))
+            _check_passes(layer, images, shape)
         shape = layer.output_shape(shape)
         _check_width(shape[0])
         _check_size(images, shape)
@@ -140,12 +139,19 @@ def _check_branches(module: Branches, images: int, shape: Shape) -> None:
     for layer in module.children():
         known = isinstance(layer, ConvBlock | Pool)
         _require(known, f"there is no kernel for {type(layer).__name__} in a branch")
-    merged_width = sum(block.conv.out_channels for block in module.merged_blocks())
-    _check_size(images, (merged_width, *shape[1:]))
+    if module.merged:
+        merged_width = sum(block.conv.out_channels for block in module.merged_blocks())
+        _check_size(images, (merged_width, *shape[1:]))
     for path, fork in module.branches():
         end = _check_layers(path, images, shape, ungrouped=True)
         for layer in fork:
             _check_layers([layer], images, end, ungrouped=True)
+
+
+def _check_passes(pool: Pool, images: int, shape: Shape) -> None:
+    for pooling in pool.passes:
+        shape = (shape[0], *pooling.output_size(shape[1:]))
+        _check_size(images, shape)
 
 
 def _check_width(channels: float) -> None:

@@ -7,6 +7,7 @@ The backward pass adds rows 4 and 5: the slope and offset of the gradient throug
 from typing import Any, NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
@@ -92,12 +93,10 @@ def _partial_sums(summing: Any, x: Tensor, *arguments: Any) -> Tensor:
 
 def _finish(finishing: Any, partial: Tensor, *arguments: Any) -> None:
     count, _, channels = partial.shape
-    # These kernels mask no columns, so a tile's width divides the channels.
-    largest_power_of_2 = channels & -channels
-    width = largest_power_of_2 if matrix.LARGE_TILES else 8
-    finishing[(channels // width,)](
-        partial, count, *arguments, channels // 8, MOST_PARTIAL_SUMS, width
-    )
+    height = triton.next_power_of_2(count) if matrix.LARGE_TILES else MOST_PARTIAL_SUMS
+    width = triton.next_power_of_2(channels) if matrix.LARGE_TILES else 8
+    grid = (triton.cdiv(channels, width),)
+    finishing[grid](partial, count, *arguments, channels // 8, height, width)
 
 
 # fmt: off
@@ -113,6 +112,8 @@ def _load_sums(
     partial: tensor, R: tensor, C8: tensor, BR: constexpr, BC: constexpr
 ) -> tuple[tensor, tensor, tensor]:
     cols = tl.program_id(0) * BC + tl.arange(0, BC)
+    if BC > 8:  # the interpreter's one tile repeats channels, so that no column needs a mask
+        cols %= C8 * 8
     rows = tl.arange(0, BR)[:, None]
     at = partial + rows * (C8 * 16) + cols[None, :]
     first = tl.sum(tl.load(at, rows < R, 0), 0)
