@@ -82,6 +82,13 @@ def test_a_config_json_describes_the_file_beside_it(photo, view):
     assert read_weights("hub/model.safetensors", other).preprocessing.mean == IMAGENET_MEAN
 
 
+def test_a_description_that_cannot_be_right_is_refused():
+    write(Path("config.json"), json.dumps({"architecture": "resnet18", "std": [1, 0, 1]}))
+    torch.save({"weight": torch.zeros(1)}, "a.pth")
+    with pytest.raises(UserError, match=r"config.json gives std as \[1, 0, 1\]"):
+        read_weights("a.pth")
+
+
 def test_a_key_sets_the_mean_of_weights_that_do_not_say():
     torch.save(timm.create_model("test_resnet").state_dict(), "a.pth")
     words = ["checkpoint=a.pth", "output=a.onnx", "model=timm", "model.arch=test_resnet"]

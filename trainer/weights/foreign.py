@@ -136,7 +136,7 @@ def _preprocessing(path: Path, model: ModelConfig, origin: Origin) -> Preprocess
     usual = MODELS[model.name].preprocessing(model)
     if origin.is_timm and origin.arch and timm_models.has_network(origin.arch.partition(".")[0]):
         usual = MODELS["timm"].preprocessing(ModelConfig("timm", model.size, arch=origin.arch))
-    elif _is_trained_from_scratch(path, model, origin):
+    elif model.name != "timm" and _is_trained_from_scratch(path, model, origin):
         mean, std = NORMALIZATIONS["imagenet"]
         usual = replace(usual, mean=mean, std=std)
     return timm_models.as_described(usual, origin.preprocessing)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trainer.system.console import say
 from trainer.system.errors import UserError
 
 TIMM_CONFIG = "config.json"
@@ -30,10 +31,21 @@ class Origin:
 
 def origin_of(path: Path, contents: Mapping[str, Any]) -> Origin:
     """A checkpoint that names its network speaks for itself; a folder may hold several."""
-    described = _from_checkpoint(contents)
-    if described.arch is None and path.with_name(TIMM_CONFIG).is_file():
-        return _from_timm_config(path.with_name(TIMM_CONFIG)) or described
-    return described
+    origin = _from_checkpoint(contents)
+    if origin.arch is None and path.with_name(TIMM_CONFIG).is_file():
+        path = path.with_name(TIMM_CONFIG)
+        origin = _from_timm_config(path) or origin
+    for key in ("input_size", "mean", "std"):
+        values = origin.preprocessing.get(key, [1])
+        if not _is_per_channel(values) or (key != "mean" and min(values) <= 0):
+            raise UserError(f"{path} gives {key} as {values}, which no RGB image can have")
+    return origin
+
+
+def _is_per_channel(values: object) -> bool:
+    if not isinstance(values, list | tuple) or len(values) not in (1, 3):
+        return False
+    return all(isinstance(value, int | float) for value in values)
 
 
 def _from_checkpoint(contents: Mapping[str, Any]) -> Origin:
@@ -71,7 +83,8 @@ def _from_timm_config(path: Path) -> Origin | None:
     try:
         config = json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}); mend it or move it") from None
+        say(f"ignoring {path}, which is not valid JSON: {error}")
+        return None
     if not isinstance(config, dict) or not isinstance(config.get("architecture"), str):
         return None
     described = config.get("pretrained_cfg", config)  # older files are flat

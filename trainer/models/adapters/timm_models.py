@@ -70,8 +70,8 @@ def as_described(usual: Preprocessing, described: Mapping[str, Any]) -> Preproce
     elif "crop_pct" in described:
         resize = math.floor(result.crop / described["crop_pct"])
         result = replace(result, resize=max(result.crop, resize))
-    if described.get("crop_mode") in ("squash", "border"):
-        result = replace(result, whole=True)
+    if "crop_mode" in described:
+        result = replace(result, whole=described["crop_mode"] in ("squash", "border"))
     if described.get("interpolation") in FILTERS:
         result = replace(result, interpolation=described["interpolation"])
     if "mean" in described:
