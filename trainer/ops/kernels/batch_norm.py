@@ -17,6 +17,7 @@ from trainer.ops.kernels.matrix import (
     entry,
     inlined,
     kernel,
+    pipelined,
     pixel_count,
     read,
     relu,
@@ -131,7 +132,7 @@ def moments(
     pivot = tl.load(x + cols, cols < C8 * 8, 0).to(tl.float32)
     first = tl.full((BM, BC), 0, tl.float32)
     second = tl.full((BM, BC), 0, tl.float32)
-    for start in tl.range(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
+    for start in pipelined(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
         # The last rows come first, since they are still in the L2 cache.
         rows = M - 1 - start - tl.arange(0, BM)[:, None]
         mask = (rows >= 0) & (cols < C8 * 8)
@@ -185,7 +186,7 @@ def gradient_moments(
     mean = entry(table, 2, cols, C8)
     first = tl.full((BM, BC), 0, tl.float32)
     second = tl.full((BM, BC), 0, tl.float32)
-    for start in tl.range(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
+    for start in pipelined(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
         rows = M - 1 - start - tl.arange(0, BM)[:, None]
         mask = (rows >= 0) & (cols < C8 * 8)
         value = read(x, ldx, rows, cols, mask)
@@ -220,7 +221,7 @@ def column_sums(
 ) -> None:
     cols = tl.program_id(0) * BC + tl.arange(0, BC)[None, :]
     total = tl.full((BM, BC), 0, tl.float32)
-    for start in tl.range(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
+    for start in pipelined(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
         rows = M - 1 - start - tl.arange(0, BM)[:, None]
         total += read(x, ldx, rows, cols, (rows >= 0) & (cols < C8 * 8))
     at = partial + tl.program_id(1) * (C8 * 16) + cols

@@ -1,6 +1,6 @@
 """Activations as matrices: how the host passes and tiles them, and how kernels read them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -28,6 +28,16 @@ def kernel(function: Callable[..., None]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """A function that kernels call. The interpreter takes a millisecond to enter a jitted one."""
     return function if interpreting() else triton.jit(function)
+
+
+def _interpreted_range(start: tensor, end: tensor, step: tensor, **_: Any) -> Iterator[tensor]:
+    """Triton 3.6's interpreter cannot run `tl.range` over run-time bounds with NumPy 2.4."""
+    while start < end:
+        yield start
+        start = start + step
+
+
+pipelined = _interpreted_range if interpreting() else tl.range
 
 
 def empty_like(
