@@ -52,7 +52,9 @@ def wait_until(condition: Callable[[], object], job: str) -> None:
         if state == "PENDING":  # SLURM holds a requeued job back for a while
             subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=False)
         if state in ("FAILED", "CANCELLED") or time.monotonic() > deadline:
-            sys.exit(f"job {job} is {state}:\n{Path(f'slurm-{job}.out').read_text()}")
+            logs = (Path(f"slurm-{job}.out"), Path("cluster/slurmctld.log"))
+            endings = "\n".join(log.read_text()[-2000:] for log in logs)
+            sys.exit(f"job {job} is {state}:\n{endings}")
         time.sleep(0.5)
 
 

@@ -30,6 +30,7 @@ wait "$step"
 status=$?
 
 if [ -n "$warned" ] && [ "$status" -ne 0 ]; then
-  scontrol requeue "$SLURM_JOB_ID"
+  # SLURM ends this script. If it exited first, its status could mark the queued job as failed.
+  scontrol requeue "$SLURM_JOB_ID" && sleep 300
 fi
 exit "$status"

@@ -25,7 +25,8 @@ import trainer as package
 from tests.runs import TINY, assert_same_run, load, metrics, settings
 from trainer import UserError
 from trainer.config import groups
-from trainer.config.compose import compose, option_values, recomposed
+from trainer.config.compose import compose, recomposed
+from trainer.config.groups import option_values
 from trainer.system.plugins import import_plugins
 
 
@@ -225,6 +226,8 @@ def test_registered_names_need_no_yaml_and_reach_the_run(photos):
     assert calls == {"loss": 2, "augment": 0.1, "optimizer": 0.01}
     saved = load("run")["config"]
     assert saved["model"]["options"] == {"width": 5, "dropout": 0.5}
+    options = settings("config=run", "model.width=6").model.options
+    assert options == {"width": 6, "dropout": 0.5}
     generic = settings("model=torchvision", "model.arch=resnet18", "recipe=fast")
     assert saved["recipe"]["lr"] == generic.recipe.lr
     assert saved["augment"]["min_area"] == generic.augment.min_area

@@ -51,6 +51,17 @@ def test_words_win_over_the_file():
     assert config == settings("optimizer.lr=0.5", "data.root=photos")
 
 
+def test_files_are_combined_and_swept():
+    Path("a.yaml").write_text(PARTIAL)
+    Path("b.yaml").write_text("epochs: 2")
+    Path("c.yaml").write_text("epochs: 3\nmodel: googlenet")
+    configs = compose("train", ["-m", "-cn", "a", "config=b.yaml,c.yaml"])
+    assert [(job.epochs, job.model.towers, job.data.root) for job in configs] == [
+        (2, "one", "photos"),
+        (3, "two", "photos"),
+    ]
+
+
 def test_empty_sections_keep_their_defaults():
     Path("a.yaml").write_text("model:\ndata:\nplugins:\n")
     assert settings("config=a.yaml") == settings()

@@ -24,13 +24,8 @@ from omegaconf.errors import (
 from trainer.config import GROUPS
 from trainer.config.arguments import parse_arguments
 from trainer.config.checks import check
-from trainer.config.groups import (
-    Defaults,
-    defaults,
-    option_values,
-    private_hydra,
-)
-from trainer.config.overrides import Layer, Removed, as_layer, literal, sweep, unescaped
+from trainer.config.groups import Defaults, defaults, private_hydra
+from trainer.config.overrides import Layer, Removed, as_layer, literal, overlaid, sweep, unescaped
 from trainer.config.plan import plan
 from trainer.config.schema import FIELDS, SCHEMAS
 from trainer.config.setting import Given, Job, flatten, nested
@@ -39,7 +34,8 @@ from trainer.system.errors import UserError
 from trainer.system.plugins import import_plugins
 from trainer.system.registry import registered_options
 
-__all__ = ["compose", "compose_jobs", "option_values", "recomposed", "settings_text"]
+# A run's config.yaml does not say which option these had: both sgd and nesterov are named sgd.
+_UNNAMED_IN_RUNS = ("augment", "optimizer", "schedule")
 
 
 def compose(
@@ -67,7 +63,7 @@ def recomposed(config: Any, *overrides: str | Mapping[str, Any]) -> Any:
             layer = sweep(job.command, [override], False, job.folders)[0]
         else:
             layer = as_layer(job.command, literal(override))
-        implied = _overlaid(implied, layer)
+        implied = overlaid(implied, layer)
     [result] = compose_jobs([replace(job, implied=implied)])
     if hasattr(config, "output"):
         result.output = config.output  # a sweep may have numbered it
@@ -99,40 +95,29 @@ def _typed(job: Job, now: time.struct_time) -> tuple[DictConfig, Given, dict[str
             "a run's config.yaml holds every value that a recipe sets, so recipe= would change "
             "nothing; start from a file with only the settings to keep"
         )
-    asked = _overlaid(job.from_file, job.typed, replaces_group=job.repeats_run)
+    asked = overlaid(job.from_file, job.typed, _UNNAMED_IN_RUNS if job.repeats_run else ())
     # A group without an option, such as an empty `model:` in a file, keeps its default.
     for group in GROUPS:
         if group in asked and asked[group] in (None, Removed.KEY):
             del asked[group]
-    settings = _overlaid(job.implied, asked)
+    settings = overlaid(job.implied, asked)
     plugins = settings.get("plugins")
     if isinstance(plugins, list) and "plugins" in FIELDS[job.command]:
         import_plugins(unescaped(str(plugin)) for plugin in plugins)
     choices = {group: _option(group, settings.pop(group)) for group in GROUPS if group in settings}
     base = defaults(job.command, choices, job.folders)
-    settings = _with_options(settings, base)
+    settings = _with_options(settings, base, job.typed)
     for key in settings:
         _check_key(job.command, key, base)
-    values = {k: v for k, v in (base.values | settings).items() if v is not Removed.KEY}
+    values = base.values | settings
+    values = {key: value for key, value in values.items() if value is not Removed.KEY}
     values = _resolved(values, job, base, now)
     schema = OmegaConf.structured(SCHEMAS[job.command])
-    typed: Any = OmegaConf.merge(schema, literal(nested(_spelled(job.command, values))))
-    keys = list(_with_options(asked, base))
+    typed: Any = OmegaConf.merge(schema, literal(nested(values)))
+    keys = list(_with_options(asked, base, job.typed))
     if registered_options("augment", asked.get("augment")) is not None:
         keys.append("augment.policy")
     return typed, Given(tuple(keys), base.choices, job), base.values | job.implied
-
-
-def _overlaid(below: Layer, above: Layer, replaces_group: bool = False) -> Layer:
-    """Choosing another option for a group drops what was said about the earlier option."""
-    replaced = tuple(
-        f"{group}."
-        for group in GROUPS
-        if group in above
-        and (replaces_group or below.get(group, above[group]) != above[group])
-        and registered_options("augment", above[group]) is None
-    )
-    return {key: value for key, value in below.items() if not key.startswith(replaced)} | above
 
 
 def _option(group: str, option: object) -> str:
@@ -141,17 +126,19 @@ def _option(group: str, option: object) -> str:
     return str(option)
 
 
-def _with_options(settings: Layer, base: Defaults) -> Layer:
+def _with_options(settings: Layer, base: Defaults, typed: Layer) -> Layer:
     """`model.width` is short for `model.options.width` when a registered part has that keyword."""
-    full = {}
-    for key, value in settings.items():
+    full = dict(settings)
+    for key in settings:
         group, _, name = key.partition(".")
         part = base.choices.get(group)
         if group == "augment":
             part = (base.values | settings).get("augment.policy")
         long_key = f"{group}.options.{name}"
-        is_option = name in (registered_options(group, part) or {}) and long_key not in settings
-        full[long_key if is_option else key] = value
+        # A run's config.yaml has both model.dropout and model.options.dropout.
+        is_listed_apart = long_key in settings and key not in typed
+        if name in (registered_options(group, part) or {}) and not is_listed_apart:
+            full[long_key] = full.pop(key)
     return full
 
 
@@ -178,17 +165,6 @@ def _resolved(values: Layer, job: Job, base: Defaults, now: time.struct_time) ->
         OmegaConf.register_new_resolver("now", lambda form: time.strftime(form, now), replace=True)
         resolved: Any = OmegaConf.to_container(OmegaConf.create(nested(values)), resolve=True)
     return flatten(resolved)
-
-
-def _spelled(command: str, values: Layer) -> Layer:
-    """YAML reads true as a Boolean, even for a setting whose choices are auto, true and false."""
-    spelled = dict(values)
-    for key, member in FIELDS[command].items():
-        if isinstance(values.get(key), bool) and "true" in (
-            member.metadata["setting"].choices or ()
-        ):
-            spelled[key] = str(values[key]).lower()
-    return spelled
 
 
 def _separate_outputs(configs: list[Any]) -> None:

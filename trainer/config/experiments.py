@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainer.config import GROUPS
-from trainer.config.overrides import Layer, as_layer, literal
+from trainer.config.overrides import Layer, as_layer, literal, overlaid
 from trainer.config.schema import FIELDS, SCHEMAS
 from trainer.config.setting import Affects, as_dict, field_default, flatten
 from trainer.system.errors import UserError
@@ -37,9 +37,9 @@ _FIRST_FINE_TUNING_SCALE = 0.5
 
 class Experiment(NamedTuple):
     settings: Layer
-    repeats_run: bool = False
     # What the earlier run took from its recipe. It applies again, but nobody asked for it.
-    implied: Layer | None = None
+    implied: Layer
+    repeats_run: bool
 
 
 def worked_out_comment(config: Any) -> str:
@@ -57,17 +57,30 @@ def find_file(name: str, folders: Sequence[str]) -> Path | None:
     return next(filter(Path.is_file, paths), None)
 
 
-def read_experiment(command: str, path: Path, folders: Sequence[str]) -> Experiment:
+def read_experiments(command: str, paths: Sequence[Path], folders: Sequence[str]) -> Experiment:
+    """Later files win."""
+    merged = Experiment({}, {}, repeats_run=False)
+    for path in paths:
+        read = _read(command, path, folders)
+        merged = Experiment(
+            overlaid(merged.settings, read.settings),
+            merged.implied | read.implied,
+            merged.repeats_run or read.repeats_run,
+        )
+    return merged
+
+
+def _read(command: str, path: Path, folders: Sequence[str]) -> Experiment:
     if path.is_dir():
         path /= _RUN_FILE
     settings = _with_includes(command, path, folders, ())
     if any(settings.get(key) is None for key in _IN_EVERY_RUN):
-        return Experiment(settings)
+        return Experiment(settings, {}, repeats_run=False)
     worked_out = _worked_out(path, settings)
     implied = {"recipe.lr": settings["recipe.lr"]} if "recipe.lr" in worked_out else {}
     for key in (*worked_out, "json", "resume"):
         settings.pop(key, None)
-    return Experiment(_older_defaults(command, settings) | settings, True, implied)
+    return Experiment(_older_defaults(command, settings) | settings, implied, repeats_run=True)
 
 
 def _with_includes(
@@ -85,14 +98,14 @@ def _with_includes(
     settings: Layer = {}
     for entry in entries:
         if entry == "_self_":
-            settings |= as_layer(command, own)
+            settings = overlaid(settings, as_layer(command, own))
             continue
         name = str(entry).lstrip("/")
         if isinstance(entry, dict) and len(entry) == 1:
             [(keywords, option)] = entry.items()
             group = str(keywords).rpartition(" ")[2].lstrip("/")  # as in "override /model"
             if group in GROUPS or group.startswith("hydra/"):
-                settings[group] = option
+                settings = overlaid(settings, {group: option})
                 continue
             name = f"{group}/{option}"
         included = find_file(name, (str(path.parent), *folders))
@@ -100,7 +113,8 @@ def _with_includes(
             continue  # the command's own defaults, which are always there
         if included is None:
             raise UserError(f"{path} lists {name} in its defaults, but no {name}.yaml is beside it")
-        settings |= _with_includes(command, included, folders, (*including, path.resolve()))
+        layer = _with_includes(command, included, folders, (*including, path.resolve()))
+        settings = overlaid(settings, layer)
     return settings
 
 

@@ -16,6 +16,7 @@ from trainer.config.groups import group_options
 from trainer.config.schema import FIELDS, holds_list, holds_path
 from trainer.config.setting import flatten
 from trainer.system.errors import UserError
+from trainer.system.registry import registered_options
 
 Layer = dict[str, Any]
 # Its value is a YAML file of settings, or a run folder.
@@ -85,6 +86,21 @@ def as_layer(command: str, settings: Mapping[str, Any]) -> Layer:
             value = _path(key, value)
         layer[key] = value
     return layer
+
+
+def overlaid(below: Layer, above: Layer, always_replaced: Sequence[str] = ()) -> Layer:
+    """Choosing another option for a group drops what was said about the earlier option."""
+    replaced = []
+    for group in GROUPS:
+        if group not in above:
+            continue
+        is_other_option = below.get(group, above[group]) != above[group]
+        # A registered augmentation is added to the crops and flips, and does not replace them.
+        is_added = group == "augment" and registered_options(group, above[group]) is not None
+        if (is_other_option or group in always_replaced) and not is_added:
+            replaced.append(f"{group}.")
+    kept = {key: value for key, value in below.items() if not key.startswith(tuple(replaced))}
+    return kept | above
 
 
 def _path(key: str, value: Any) -> Any:

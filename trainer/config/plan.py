@@ -1,5 +1,6 @@
 """A command line -> the jobs that it asks for, and how a sweep runs them."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from hydra.errors import HydraException
 
 from trainer.config import GROUPS
 from trainer.config.arguments import Arguments
-from trainer.config.experiments import Experiment, find_file, read_experiment
+from trainer.config.experiments import Experiment, find_file, read_experiments
 from trainer.config.groups import launcher_settings
 from trainer.config.overrides import FILE_KEY, Layer, as_layer, literal, sweep, unescaped
 from trainer.config.schema import FIELDS
@@ -31,43 +32,59 @@ class Plan:
 
 def plan(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Plan:
     folders = arguments.folders
-    words = [_as_file_word(command, word, folders) for word in arguments.overrides]
-    if arguments.config_name not in (None, command) or find_file(command, folders):
-        name = arguments.config_name or command
-        if not (path := find_file(name, folders or ["."])):
-            raise UserError(
-                f"there is no {name} settings file in {', '.join(folders) or Path.cwd()}"
-            )
-        words.insert(0, f"{FILE_KEY}={path}")
     from_python = as_layer(command, literal(keywords))
-
-    def layers(words: list[str], multirun: bool) -> list[tuple[Experiment, Layer]]:
-        typed = [layer | from_python for layer in sweep(command, words, multirun, folders)]
-        return [
-            (_experiment(command, layer.pop(FILE_KEY, None), folders), layer) for layer in typed
-        ]
+    words = [_as_file_word(command, word, folders) for word in arguments.overrides]
+    experiments = _experiments(command, arguments, words, from_python.pop(FILE_KEY, None))
+    words = [word for word in words if not _names_file(word)]
 
     # Hydra's own keys can turn the command into a sweep, so they are read first.
-    early = [word for word in words if word.lstrip("+").startswith(("hydra", f"{FILE_KEY}="))]
-    experiment, typed = layers(early, arguments.multirun)[0]
-    hydra = {key: value for key, value in (experiment.settings | typed).items() if _is_hydras(key)}
-    is_sweep = arguments.multirun or str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
+    [typed] = sweep(command, filter(_is_hydras, words), arguments.multirun, folders)
+    asked = experiments[0].settings | typed | from_python
+    hydra = {key: value for key, value in asked.items() if _is_hydras(key)}
+    is_sweep = arguments.multirun or str(hydra.get("hydra.mode")).upper() == "MULTIRUN"
     swept = [f"{key.removeprefix(_SWEPT)}={hydra[key]}" for key in hydra if key.startswith(_SWEPT)]
     if swept and not is_sweep:
         raise UserError("hydra.sweeper.params describes a sweep; add --multirun")
+
+    combinations = itertools.product(experiments, sweep(command, swept + words, is_sweep, folders))
     jobs = [
         Job(
             command,
-            implied=experiment.implied or {},
+            implied=experiment.implied,
             from_file=_without_hydras(experiment.settings),
-            typed=_without_hydras(typed),
+            typed=_without_hydras(typed | from_python),
             folders=folders,
             repeats_run=experiment.repeats_run,
             number=number,
         )
-        for number, (experiment, typed) in enumerate(layers([*swept, *words], is_sweep))
+        for number, (experiment, typed) in enumerate(combinations)
     ]
     return Plan(jobs, is_sweep, _n_jobs(hydra, is_sweep))
+
+
+def _experiments(
+    command: str, arguments: Arguments, words: Sequence[str], keyword: object
+) -> list[Experiment]:
+    """What the files say, for each combination of those that are swept."""
+    folders = arguments.folders
+    alternatives: list[list[Any]] = []
+    name = arguments.config_name or command
+    if path := find_file(name, folders or (["."] if arguments.config_name else [])):
+        alternatives.append([literal(path)])
+    elif name != command:
+        raise UserError(f"there is no {name} settings file in {', '.join(folders) or Path.cwd()}")
+    for word in filter(_names_file, words):
+        layers = sweep(command, [word], arguments.multirun, folders)
+        alternatives.append([layer[FILE_KEY] for layer in layers])
+    alternatives.append([keyword])
+    return [
+        read_experiments(command, [Path(unescaped(str(name))) for name in names if name], folders)
+        for names in itertools.product(*alternatives)
+    ]
+
+
+def _names_file(word: str) -> bool:
+    return word.lstrip("+").startswith(f"{FILE_KEY}=")
 
 
 def _as_file_word(command: str, word: str, folders: Sequence[str]) -> str:
@@ -79,14 +96,8 @@ def _as_file_word(command: str, word: str, folders: Sequence[str]) -> str:
     return f"{FILE_KEY}={','.join(map(str, paths))}" if all(paths) else word
 
 
-def _experiment(command: str, path: object, folders: Sequence[str]) -> Experiment:
-    if path is None:
-        return Experiment({})
-    return read_experiment(command, Path(unescaped(str(path))), folders)
-
-
 def _is_hydras(key: str) -> bool:
-    return key.startswith(("hydra.", "hydra/"))
+    return key.lstrip("+").startswith(("hydra.", "hydra/"))
 
 
 def _without_hydras(layer: Layer) -> Layer:
