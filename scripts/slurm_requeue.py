@@ -49,8 +49,12 @@ def wait_until(condition: Callable[[], object], job: str) -> None:
     deadline = time.monotonic() + 300
     while not condition():
         state = job_state(job)
-        if state == "PENDING":  # SLURM holds a requeued job back for a while
-            subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=False)
+        if state == "PENDING":
+            # SLURM holds a requeued job back, because a start within the second in which its
+            # credential was revoked would fail. A shorter wait than its own is enough.
+            time.sleep(2)
+            release = ["scontrol", "update", f"JobId={job}", "StartTime=now"]
+            subprocess.run(release, capture_output=True, check=False)  # it may have started
         if state in ("FAILED", "CANCELLED") or time.monotonic() > deadline:
             logs = (Path(f"slurm-{job}.out"), Path("cluster/slurmctld.log"))
             endings = "\n".join(log.read_text()[-2000:] for log in logs)

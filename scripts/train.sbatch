@@ -30,7 +30,6 @@ wait "$step"
 status=$?
 
 if [ -n "$warned" ] && [ "$status" -ne 0 ]; then
-  # SLURM ends this script. If it exited first, its status could mark the queued job as failed.
-  scontrol requeue "$SLURM_JOB_ID" && sleep 300
+  scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"
