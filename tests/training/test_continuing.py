@@ -1,8 +1,10 @@
 """`resume=`, the advice that leads to it, and the settings that shape a longer run."""
 
 import json
+import os
 import shlex
 import shutil
+import signal
 import threading
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.photos import snapshot, write_classes
 from tests.runs import SMALL, assert_same_run, load, metrics, settings, stopped_at_pause
-from trainer.system.errors import UserError
+from trainer.system.errors import Interrupted, UserError
 from trainer.training import loop, run_folder
 from trainer.training.defaults import resolved
 from trainer.training.learner import Learner
@@ -234,3 +236,40 @@ def test_wandb_gets_the_curves_offline(trainer, command, monkeypatch, capsys):
     (record,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert repr(metrics("run")[-1]["val_loss"]).encode() in record.read_bytes()
     assert not Path("run/tensorboard").exists()
+
+
+def test_a_signal_stops_a_run_that_waits_for_its_data(trainer, command, monkeypatch):
+    def waiting(self):
+        self.signals.append(signal.SIGTERM)
+        self.source.while_waiting()
+        pytest.fail("the run went on waiting")
+
+    monkeypatch.setattr(loop.Loop, "validate", waiting)
+    with pytest.raises(Interrupted, match="saved at step 3"):
+        trainer(*command)
+    assert load("run")["step"] == 3
+
+
+def test_a_signal_during_the_last_save_is_not_swallowed(trainer, command, monkeypatch):
+    save = run_folder.save
+
+    def signalled(folder, state):
+        os.kill(os.getpid(), signal.SIGTERM)
+        save(folder, state)
+
+    monkeypatch.setattr(run_folder, "save", signalled)
+    with pytest.raises(Interrupted):
+        trainer(*command, "epochs=1")
+    assert len(metrics("run")) == 1
+
+
+def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_keeps_sgd():
+    def optimizer(images, *words):
+        config = settings("recipe=fast", "model=googlenet", "batch_size=256", *words)
+        return resolved(config, 224, images, 1, 1 << 36).optimizer
+
+    decays = [optimizer(256 * steps, "epochs=1").muon_decay for steps in (100, 700, 75_000)]
+    assert decays == pytest.approx([0.3, 0.1, 0.006], rel=0.06)
+    assert optimizer(2000, "init=run").name == "sgd"
+    asked = optimizer(2000, "init=run", "optimizer=muon")
+    assert (asked.muon_lr, asked.muon_decay) == (0.003, 0.01)

@@ -128,11 +128,6 @@ def _tune_host(runtime: Runtime) -> None:
         keep_freed_memory()
 
 
-def tune_process(runtime: Runtime) -> None:
-    with tuned(runtime):
-        pass
-
-
 @contextmanager
 def own_random_state(device: torch.device) -> Iterator[None]:
     """Whatever is seeded or drawn inside, the caller's generators go on as if nothing was."""

@@ -19,6 +19,7 @@ from trainer.evaluation.ranking import merit
 from trainer.evaluation.scoring import score
 from trainer.system.errors import Interrupted, UserError
 from trainer.system.hardware import Runtime
+from trainer.training.defaults import BYTES_PER_PIXEL
 from trainer.training.learner import Learner
 from trainer.training.monitor import Monitor
 from trainer.training.resume import given_record, resume_command, saved_settings
@@ -55,11 +56,13 @@ class Loop:
         self.sampler = job.sampler
         self.mesh = learner.mesh
         self.learner = learner
+        self.progress = progress
         self.source = source
-        self.validation_source = kept_views(source, job.splits.val)
+        if self.mesh.size == 1:  # ranks can only stop together, at a step
+            source.while_waiting = self._stop_if_signalled
+        self.validation_source = kept_views(source, job.splits.val, self._memory_to_come())
         self.monitor = monitor
         self.saver = saver
-        self.progress = progress
         self.signals = signals
         self.watchdog = Watchdog(source.device, self.mesh.size)
         self.bad_train = UnreadableFiles(job.splits.train, self.config.data.max_unreadable)
@@ -90,6 +93,17 @@ class Loop:
         (stop,) = self.mesh.all_reduce_max(self.signal_number, what="the last save")
         if stop:
             self.stop(stop)
+
+    def _memory_to_come(self) -> int:
+        """What the steps may still need beyond what they hold at the first validation."""
+        if self.config.augment.start_scale == 1 and not self.progress.step:
+            return 0
+        images = self.config.batch // self.mesh.data_size // self.config.accumulate
+        return images * self.sampler.crop**2 * BYTES_PER_PIXEL
+
+    def _stop_if_signalled(self) -> None:
+        if self.signals:
+            self.pause()
 
     def next_batches(self) -> Iterator[TrainingBatch]:
         step, mesh = self.progress.step, self.mesh

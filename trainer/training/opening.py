@@ -9,6 +9,7 @@ from trainer.training.setup import Job
 SMALL_SET = 10_000
 # A set is lopsided when its largest class has this many times the images of its smallest.
 LOPSIDED = 5
+_FROM_THE_WEIGHTS = ("model", "data.crop")
 
 
 def announce(job: Job, step: int, execution: Execution, source: BatchSource) -> None:
@@ -35,9 +36,11 @@ def announce(job: Job, step: int, execution: Execution, source: BatchSource) -> 
 def _give_hints(job: Job) -> None:
     config, counts = job.config, job.blueprint.images_per_class
     if sum(counts) < SMALL_SET and not config.init and config.data.name == "root":
+        replaced = [f"{key}=" for key in config.given.keys if key.startswith(_FROM_THE_WEIGHTS)]
+        change = f"in place of {' and '.join(replaced)}" if replaced else "to the command"
         say(
             "hint: a set this small scores far higher from published weights; "
-            "put init=pretrained:inceptionv3 in place of model="
+            f"add init=pretrained:inceptionv3 {change}"
         )
     if max(counts) >= LOPSIDED * min(counts) and not config.balance and config.best_by == "top1":
         say(

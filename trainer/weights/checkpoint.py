@@ -121,7 +121,3 @@ def parse(contents: Any, path: Path) -> Checkpoint:
 
 def load(path: Path) -> Checkpoint:
     return parse(read_file(path), path)
-
-
-def checked(contents: Any, path: Path) -> dict[str, Any]:
-    return parse(contents, path).contents()
