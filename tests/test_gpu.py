@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.learners import blueprint_for
+from tests.learners import blueprint_for, inputs_for, learner_for
 from tests.runs import SMALL, assert_same_run, load, metrics, settings, started, stopped_at_pause
 from trainer.models.build import build_model
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
+from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import choose_runtime, place, tuned
-from trainer.training.execution import Execution
+from trainer.training.execution import PLAIN, Execution, Ladder
 from trainer.training.startup_check import checked_execution
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -130,6 +131,15 @@ def test_a_frozen_backbone_trains_in_a_graph_from_a_pack_with_a_teacher(ampere, 
     }
 
 
+def test_a_capture_that_fails_leaves_the_card_usable(capsys):
+    learner = learner_for(settings(*SMALL), runtime=choose_runtime("cuda", "fp32"))
+    learner.model.head.register_forward_hook(lambda _, inputs, logits: logits + logits.sum().item())
+    learner.follow(Ladder([Execution(graph=True), PLAIN], Mesh()))
+    for step in range(3):  # its dropout needs the generator that the capture had taken over
+        assert learner.step(inputs_for(learner, step), step, 1).isfinite().all()
+    assert capsys.readouterr().err.count("not using") == 1
+
+
 def run_on_two_ranks(*words):
     """With one card, NCCL is told that the ranks are on two hosts, and they talk over loopback."""
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -152,6 +162,7 @@ def run_on_two_ranks(*words):
 @pytest.mark.parametrize(
     ("words", "execution"),
     [
+        ("", KERNELS),
         ("accumulate=2 recipe=fast data.crop=96", KERNELS),
         ("sync_batchnorm=true gradient_exchange=bf16", GRAPH),
         ("model=alexnet parallel=split", "PyTorch's layers"),

@@ -6,7 +6,7 @@ import torch.distributed as dist
 from tests.learners import inputs_for, learner_for
 from trainer.models.output import as_output
 from trainer.parallel.towers import reassembled
-from trainer.training.execution import PLAIN
+from trainer.training.execution import PLAIN, Execution, Ladder
 from trainer.training.learner import Learner
 from trainer.training.rank import train_rank
 
@@ -126,3 +126,23 @@ def faulty(mesh, job, fault):
 
     Learner.step = failing
     return train_rank(mesh, job)
+
+
+def step_after_rank_1_fails_to_compile(mesh, config):
+    def compiling(model, **_):
+        if mesh.rank == 1:
+            raise RuntimeError("no compiler on rank 1")
+        return lambda images: model.module(images)
+
+    torch.compile = compiling
+    learner = learner_for(config, mesh=mesh)
+    learner.follow(Ladder([Execution(compiled=True), PLAIN], mesh))
+    learner.step(batch(learner, 0, 32), 0, 1)
+    return mesh.gather((learner.ladder.current == PLAIN, learner.model.head.weight.detach()))
+
+
+def everything_under_ddp(mesh, googlenet, small):
+    """One pair of ranks for three checks, since starting them takes longer than the checks."""
+    exchanges = exchanges_in_a_step(mesh, googlenet)
+    weights = weights_after_three_steps(mesh, small)
+    return exchanges, weights, step_after_rank_1_fails_to_compile(mesh, small)

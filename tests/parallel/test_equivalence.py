@@ -47,15 +47,16 @@ def test_the_split_trains_its_ablations_talks_only_where_the_paper_does_and_skip
     assert overflow == (True, 2)
 
 
-def test_accumulation_exchanges_each_gradient_once_and_no_statistics():
-    config = settings("accumulate=2", "batch_size=8")
-    assert Launcher("cpu", 2).run(ranks.exchanges_in_a_step, config) == (1, 0)
-
-
-def test_replicas_stay_bit_equal_under_muon_with_a_parameter_that_is_never_used():
-    config = settings(*SMALL, "batch_size=4", "optimizer=muon", "model.options.spare=true")
-    first, second = Launcher("cpu", 2).run(ranks.weights_after_three_steps, config)
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
+def test_ddp_exchanges_each_gradient_once_stays_bit_equal_and_gives_way_together():
+    googlenet = settings("accumulate=2", "batch_size=8")
+    small = settings(*SMALL, "batch_size=4", "optimizer=muon", "model.options.spare=true")
+    exchanges, weights, fallen_back = Launcher("cpu", 2).run(
+        ranks.everything_under_ddp, googlenet, small
+    )
+    assert exchanges == (1, 0)
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    torch.testing.assert_close(*fallen_back, rtol=0, atol=0)
+    assert fallen_back[0][0]
 
 
 @pytest.mark.parametrize("images", [7, 1])

@@ -71,7 +71,6 @@ def test_one_ranks_fault_moves_all_to_the_next_execution_that_passes(monkeypatch
 
 
 def test_a_compiler_that_loses_a_gradient_is_caught(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     arguments = blueprint_for(settings(*SMALL)), CPU, 8, Execution(compiled=True)
     compile_for_real = torch.compile
     monkeypatch.setattr(

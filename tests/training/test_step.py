@@ -8,9 +8,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tests.learners import inputs_for, learner_for
+from tests.learners import CPU, blueprint_for, inputs_for, learner_for
 from tests.runs import SMALL, settings
 from trainer.parallel.mesh import Mesh
+from trainer.training import graph
+from trainer.training.comparisons import execution_fault
 from trainer.training.execution import PLAIN, Execution, Ladder
 
 EVERYTHING = (
@@ -65,11 +67,13 @@ def aliased(value):
 @pytest.fixture
 def taped_graphs(monkeypatch):
     @contextmanager
-    def capture(tape, **_):
+    def capture(tape, *_, **__):
         with tape:
             yield
 
-    stream = SimpleNamespace(wait_stream=lambda _: None)
+    stream = SimpleNamespace(wait_stream=lambda _: None, device=torch.device("cpu"))
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    monkeypatch.setattr(graph, "_abandon_capture", lambda *_: None)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Tape)
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(torch.cuda, "stream", lambda _: nullcontext())
@@ -141,10 +145,6 @@ def test_a_capture_that_fails_gives_way_without_a_trace(taped_graphs, monkeypatc
 
 
 def test_the_check_notices_a_replay_that_differs(taped_graphs, monkeypatch):
-    from tests.learners import CPU, blueprint_for
-    from trainer.training.comparisons import execution_fault
-
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     arguments = blueprint_for(settings(*SMALL)), CPU, 8, Execution(graph=True)
     assert execution_fault(*arguments) is None
     replay = Tape.replay

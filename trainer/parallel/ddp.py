@@ -31,8 +31,6 @@ def wrap_in_ddp(
         return model
     if stream:
         stream.wait_stream(torch.cuda.current_stream())
-        # The kernels' branches hand their gradients to this stream on purpose.
-        torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         with torch.cuda.stream(stream):
             wrapped = wrap_in_ddp(model, mesh, gradient_exchange, has_unused_parameters)
         torch.cuda.synchronize()

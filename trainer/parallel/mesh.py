@@ -64,6 +64,17 @@ class Mesh:
             dist.all_reduce(largest, dist.ReduceOp.MAX, self.host_group)
         return largest.tolist()
 
+    def all_arrive(self, timeout: timedelta) -> bool:
+        if self.size == 1:
+            return True
+        barrier = dist.barrier(self.host_group, async_op=True)
+        assert barrier
+        try:
+            with waiting_for(OTHER_RANKS):
+                return barrier.wait(timeout)
+        except RuntimeError:
+            return False
+
     def gather(self, value: Any, what: str = OTHER_RANKS) -> list[Any]:
         """Tensors and plain values from every rank, with each pair of towers counted once."""
         return self.all_gather(value, what)[:: self.towers]

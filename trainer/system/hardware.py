@@ -96,11 +96,11 @@ def tuned(runtime: Runtime, deterministic: bool = False, search: bool = False) -
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     with ExitStack() as stack:
         stack.enter_context(torch.cuda.device(runtime.device))
-        stack.enter_context(_set(cudnn, "benchmark", search and not deterministic))
-        stack.enter_context(_set(cudnn, "deterministic", deterministic))
+        stack.enter_context(setting_flag(cudnn, "benchmark", search and not deterministic))
+        stack.enter_context(setting_flag(cudnn, "deterministic", deterministic))
         # fp32 means fp32, so that a score is the same on every machine.
-        stack.enter_context(_set(cudnn, "allow_tf32", False))
-        stack.enter_context(_set(matmul, "allow_tf32", False))
+        stack.enter_context(setting_flag(cudnn, "allow_tf32", False))
+        stack.enter_context(setting_flag(matmul, "allow_tf32", False))
         if deterministic and not torch.are_deterministic_algorithms_enabled():
             # An operation with no deterministic form names itself in a warning, and still runs.
             torch.use_deterministic_algorithms(True, warn_only=True)
@@ -109,7 +109,7 @@ def tuned(runtime: Runtime, deterministic: bool = False, search: bool = False) -
 
 
 @contextmanager
-def _set(owner: object, name: str, value: object) -> Iterator[None]:
+def setting_flag(owner: object, name: str, value: object) -> Iterator[None]:
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

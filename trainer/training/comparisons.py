@@ -9,7 +9,7 @@ from torch import Tensor
 from trainer.data.loading.feed import TrainingBatch
 from trainer.data.sampler import PCA
 from trainer.parallel.mesh import Mesh
-from trainer.system.hardware import Runtime, seed_device, tuned
+from trainer.system.hardware import Runtime, seed_device, setting_flag, tuned
 from trainer.training.execution import PLAIN, Execution, Ladder
 from trainer.training.learner import Blueprint, Learner
 from trainer.training.step import StepInputs
@@ -27,9 +27,8 @@ NOISE_FACTOR = 4
 def execution_fault(
     blueprint: Blueprint, runtime: Runtime, images: int, execution: Execution
 ) -> str | None:
-    """`images` is one rank's share of the batch. For a child process: it sets global flags."""
-    with tuned(runtime):
-        torch.backends.cudnn.deterministic = True
+    """`images` is one rank's share of the batch."""
+    with tuned(runtime), setting_flag(torch.backends.cudnn, "deterministic", True):
         fault = _kernel_fault(blueprint, runtime) if execution.kernels else None
         if execution.compiled:
             fault = _compiler_fault(blueprint, runtime, images)

@@ -1,6 +1,8 @@
 """A training step captured as one CUDA graph, which the host starts with a single call."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,16 +32,30 @@ class GraphedStep:
                 step(self._inputs)
         torch.cuda.current_stream().wait_stream(stream)
         self._graph = torch.cuda.CUDAGraph()
-        # Other threads, such as NCCL's watchdog, go on using CUDA during the capture. The outer
-        # context gets the caller's stream back when a capture fails.
-        with (
-            torch.cuda.stream(stream),
-            torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
-        ):
-            self._result = step(self._inputs)
+        pool = torch.cuda.graph_pool_handle()
+        try:
+            # Other threads, such as NCCL's watchdog, go on using CUDA during the capture. The
+            # outer context gets the caller's stream back when a capture fails.
+            with (
+                torch.cuda.stream(stream),
+                torch.cuda.graph(self._graph, pool, stream, capture_error_mode="thread_local"),
+            ):
+                self._result = step(self._inputs)
+        except Exception as error:
+            _abandon_capture(stream.device.index, pool)
+            # Ending a broken capture raises an error of its own, which hides the cause.
+            raise (error.__context__ or error) from None
 
     def __call__(self, inputs: StepInputs) -> Tensor:
         for captured, tensor in zip(self._inputs, inputs, strict=True):
             captured.copy_(tensor)
         self._graph.replay()
         return self._result.clone()
+
+
+def _abandon_capture(device: int, pool: Any) -> None:
+    """torch leaves its generator and allocator capturing, so that no later step could run."""
+    generator = torch.cuda.default_generators[device]
+    generator.graphsafe_set_state(generator.clone_state())
+    with suppress(RuntimeError):  # the capture may have ended in good order
+        torch._C._cuda_endAllocateToPool(device, pool)

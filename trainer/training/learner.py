@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +39,8 @@ from trainer.training.step import StepInputs, TrainStep
 from trainer.training.teacher import Teacher
 from trainer.weights.bundle import Weights
 from trainer.weights.checkpoint import Checkpoint, Tensors
+
+WARM_UP_TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +160,11 @@ class Learner:
                 if not self.ladder.can_give_way:
                     raise
                 fault = summary_of(error)
+            # If one rank alone has failed, the others wait for it inside NCCL and never come.
+            if self.ladder.can_give_way and not self.mesh.all_arrive(WARM_UP_TIMEOUT):
+                raise UserError(
+                    f"not every rank finished warming up; this one had {fault or 'no fault'}"
+                )
             if not (self.ladder.can_give_way and self.ladder.gave_way(fault)):
                 self._shape = inputs.pixels.shape
                 return
@@ -176,11 +184,18 @@ class Learner:
     def build_step(self, execution: Execution, example: StepInputs) -> TrainStep:
         without_kernels(self.model)
         has_unused = self.mesh.data_size > 1 and self._has_unused_parameters(example)
+        if has_unused and execution.graph:
+            raise RuntimeError("DDP has to read back which parameters went unused")
         stream = self._capture_stream if execution.graph else None
         if execution.kernels:
-            use_kernels(self.model, DTYPES[self.runtime.precision], side_streams=execution.graph)
-            # Gradients accumulate, and their exchange starts, on the stream that DDP is built on.
-            stream = weights_stream(self.runtime.device) if execution.graph else None
+            # A capture reuses no memory that has crossed streams, so passes would add up.
+            side_streams = execution.graph and self.config.accumulate == 1
+            use_kernels(self.model, DTYPES[self.runtime.precision], side_streams)
+            if side_streams:
+                # Gradients accumulate, and their exchange starts, on the stream that DDP is built
+                # on. The branches hand theirs over on purpose.
+                stream = weights_stream(self.runtime.device)
+                torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         replica = wrap_in_ddp(
             self.model, self.mesh, self.config.gradient_exchange, has_unused, stream
         )

@@ -51,7 +51,9 @@ def checked_decoding(index: Index, sampler: Sampler, device: torch.device) -> st
     augment = sampler.augment
     subject = ["decoding", index.layout, augment.crop, augment.interpolation, sampler.crop]
     arguments = index, sampler, device
-    return _verdict("decoding on the GPU", subject, device, gpu_decoding_fault, arguments)
+    # A fault may lie with this pack, and must not be held against the next.
+    title = "decoding on the GPU"
+    return _verdict(title, subject, device, gpu_decoding_fault, arguments, keeps_faults=False)
 
 
 def _verdict(
@@ -60,6 +62,7 @@ def _verdict(
     device: torch.device,
     find_fault: Callable[..., str | None],
     arguments: tuple[Any, ...],
+    keeps_faults: bool = True,
 ) -> str | None:
     described = json.dumps([subject, _machine(device), _code()], sort_keys=True)
     path = cache_folder("checks") / f"{xxhash.xxh3_128_hexdigest(described.encode())}.json"
@@ -67,7 +70,9 @@ def _verdict(
         return json.loads(path.read_bytes())["fault"]
     say(f"checking {title} on this machine, which is done once")
     fault, is_final = _in_child(find_fault, arguments)
-    if is_final:
+    if fault and "busy or unavailable" in fault:  # a card that admits only one process
+        fault, is_final = _guarded(find_fault, arguments)
+    if is_final and (keeps_faults or not fault):
         with suppress(UserError):  # a cache that cannot be written
             write_text(path, json.dumps({"checked": title, "fault": fault}))
     return fault
