@@ -56,13 +56,13 @@ def load(root: Path, images: int, readings: int) -> None:
         next(batches)
         for _ in range(readings):
             start = time.perf_counter()
-            count = sum(len(each.pixels) for each in islice(batches, images // readings // 100))
+            count = sum(len(batch.pixels) for batch in islice(batches, images // readings // 100))
             rate = count / (time.perf_counter() - start)
             # Less the file pages, which the kernel takes back when it needs them.
-            family = (
-                each.memory_info() for each in (psutil.Process(), *psutil.Process().children())
-            )
-            print(f"  {rate:,.0f} img/s, private MB:", [(m.rss - m.shared) >> 20 for m in family])
+            family = psutil.Process(), *psutil.Process().children()
+            usage = [process.memory_info() for process in family]
+            private = [(memory.rss - memory.shared) >> 20 for memory in usage]
+            print(f"  {rate:,.0f} img/s, private MB: {private}")
 
 
 def main() -> None:
@@ -76,7 +76,8 @@ def main() -> None:
         photos = cycle(sorted(p for p in copies.iterdir() if p.suffix.lower() in (".jpg", ".jpeg")))
         for per_class in (200, 2000):
             source = linked_set(scratch / f"set{per_class}", photos, 10, per_class)
-            pack, start = scratch / f"pack{per_class}", time.perf_counter()
+            pack = scratch / f"pack{per_class}"
+            start = time.perf_counter()
             subprocess.run([*TRAINER, "pack", f"data.root={source}", f"output={pack}"], check=True)
             print(f"  packed at {10 * per_class / (time.perf_counter() - start):,.0f} img/s")
             load(pack, 10 * per_class, 1)

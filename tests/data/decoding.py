@@ -12,6 +12,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
+import trainer
+from tests.runs import stopped_at_pause
 from trainer.data.loading import gpu_check, source
 from trainer.data.loading.loader import Loader
 
@@ -93,6 +95,17 @@ def fault(index, sampler, broken=None):
     }[broken]
     with patch.object(jpeg_tables, "inverse_dct_matrices", replacement):
         return gpu_check.gpu_decoding_fault(index, sampler, torch.device("cpu"))
+
+
+def train_with_and_without_a_stop(words, unbroken, stopped):
+    """Returns how many batches the GPU source decoded."""
+    decoded = source.GpuSource._decoded
+    with patch.object(source.GpuSource, "_decoded", autospec=True, side_effect=decoded) as counted:
+        trainer.train(*words, output=str(unbroken))
+        with stopped_at_pause(1):
+            trainer.train(*words, output=str(stopped))
+        trainer.train(*words, output=str(stopped))
+    return counted.call_count
 
 
 def build_for(capability):

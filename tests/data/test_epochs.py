@@ -86,6 +86,16 @@ def test_validation_images_are_torchvision_s(photos):
     assert labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
 
 
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_mean_and_deviation_of_the_caller_s_own(photos, split):
+    own = {"mean": [0, 0, 0], "std": [1, 1, 1]}
+    images, _ = joined(loader_of(photos, batch_size=8, split=split, model=own))
+    symmetric, _ = joined(
+        loader_of(photos, "augment.normalize=symmetric", batch_size=8, split=split)
+    )
+    torch.testing.assert_close(2 * images - 1, symmetric)
+
+
 def test_ranks_share_each_batch_and_see_each_validation_image_once(photos, monkeypatch):
     alone = list(loader_of(photos, batch_size=8))
     validation, _ = joined(loader_of(photos, batch_size=8, split="val"))

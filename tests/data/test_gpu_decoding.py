@@ -1,5 +1,6 @@
 """The GPU's decoder against the CPU's, in Triton's interpreter and on a card if there is one."""
 
+import os
 import struct
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,8 @@ import torch
 
 from tests.data import decoding
 from tests.data.packs import pack_of
-from tests.photos import encoded, textured
-from tests.runs import settings
+from tests.photos import encoded, textured, write_classes
+from tests.runs import SMALL, assert_same_run, settings
 from trainer.data.codecs.decode import encode_raw
 from trainer.data.codecs.jpeg import encode_tiled
 from trainer.data.loading import source
@@ -33,6 +34,8 @@ def child_with_triton(interpret):
     child = Child("Triton's process", {"TRITON_INTERPRET": interpret, "PYTHONPATH": root})
 
     def call(function, *arguments):
+        child.call(os.chdir, Path.cwd())  # an earlier test's folder is gone
+        child.result()
         child.call(function, *arguments)
         return child.result()
 
@@ -195,6 +198,17 @@ def test_ranks_and_resumed_runs_see_the_unbroken_run_s_pixels(on_gpu, tmp_path):
         on_gpu(index, list(sampler.requests(3, rank, 2))) for rank in (0, 1)
     )
     np.testing.assert_array_equal(np.concatenate([first, second]), unbroken[1][0])
+
+
+def test_a_stopped_run_ends_as_an_unbroken_one(interpreter, trainer, tmp_path):
+    write_classes(tmp_path / "set/train", ["a", "b"], 2)
+    write_classes(tmp_path / "set/val", ["a", "b"], 1, seed=1)
+    trainer("pack", "data.root=set", "output=pack", "quality=5", "data.workers=0")
+    words = [word for word in SMALL if not word.startswith(("batch_size", "epochs"))]
+    words += [f"data.root={tmp_path / 'pack'}", "data.decode=gpu", "batch_size=2", "epochs=1"]
+    folders = tmp_path / "unbroken", tmp_path / "stopped"
+    assert interpreter(decoding.train_with_and_without_a_stop, words, *folders) >= 4
+    assert_same_run(*folders)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import xxhash
 from PIL import Image
 
 from tests.photos import encoded, snapshot, textured, write, write_classes
-from tests.runs import TINY, settings
+from tests.runs import SMALL, settings
 from trainer.data.codecs.decode import open_photo, whole
 from trainer.data.pack import pack_format, pack_writer
 from trainer.data.pack.advice import pack_advice
@@ -52,7 +52,7 @@ def test_training_images_shrink_and_validation_images_keep_their_bytes(pack, tra
         assert abs(whole(open_photo(record)) - expected).mean() < 6
     for name, record in records("val").items():
         assert record == Path("source", name).read_bytes()
-    assert trainer(*TINY, "epochs=1", "data.root=pack")["images"] == 4
+    assert trainer(*SMALL, "epochs=1", "data.root=pack")["images"] == 4
 
 
 def test_an_interrupted_pack_is_refused_and_then_continues(pack, monkeypatch):

@@ -21,20 +21,31 @@ class Tiling(NamedTuple):
     huffman_tiles: int
     transformed_tiles: int
     pixels: int
+    converted_pixels: int
     converting_programs: int  # for each image
 
 
-# All but the last were timed on an H100.
-ON_A_CARD = Tiling(512, 32, 64, 512, 32)
+# The first four were timed on an H100.
+ON_A_CARD = Tiling(512, 32, 64, 512, 512, 32)
 
 
-def _tiling(device: torch.device, tiles: int, size: int) -> Tiling:
+def _tiling(device: torch.device, plan: Plan, images: int, size: int) -> Tiling:
     if device.type == "cuda":
         return ON_A_CARD
-    # The interpreter pays for each program, so it gets few, and no larger than the work.
-    tiles = triton.next_power_of_2(max(16, tiles))
-    pixels = triton.next_power_of_2(size * size)
-    return Tiling(1024, min(tiles, 16384), min(tiles, 4096), min(max(pixels, 16384), 65536), 1)
+
+    def block(work: int, limit: int) -> int:
+        """The interpreter pays for each program, so it gets few, and no larger than the work."""
+        return min(triton.next_power_of_2(max(1024, work)), limit)
+
+    mean_box = (plan.buffer_bytes - plan.host_bytes) // (3 * images)
+    return Tiling(
+        located_tiles=1024,
+        huffman_tiles=block(plan.tiles, 65536),
+        transformed_tiles=block(plan.tiles, 4096),
+        pixels=block(size * size, 65536),
+        converted_pixels=block(mean_box, 65536),
+        converting_programs=1,
+    )
 
 
 class GpuDecoder:
@@ -49,7 +60,7 @@ class GpuDecoder:
         """`buffer` is laid out as `jobs` describes, and `out` is uint8 [N, size, size, 3]."""
         images, size = out.shape[:2]
         jobs = buffer[: images * JOB.itemsize].view(torch.int64)
-        tiling = _tiling(buffer.device, plan.tiles, size)
+        tiling = _tiling(buffer.device, plan, images, size)
         pixels = tiling.pixels
         output_grid = images, triton.cdiv(size * size, pixels)
         if plan.tiles:
@@ -58,7 +69,7 @@ class GpuDecoder:
                 crop_kernels.crop_directly[output_grid](samples, jobs, out, size, pixels)
             if plan.buffer_bytes > plan.host_bytes:
                 grid = images, tiling.converting_programs
-                crop_kernels.convert[grid](samples, jobs, buffer, pixels)
+                crop_kernels.convert[grid](samples, jobs, buffer, tiling.converted_pixels)
         if plan.weights:
             firsts = buffer.new_empty((images, 2, size), dtype=torch.int32)
             weights = buffer.new_empty(triton.next_power_of_2(plan.weights), dtype=torch.float32)

@@ -26,6 +26,7 @@ from trainer.data.splits import open_splits, open_test
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.transforms.fitting import fit_preprocessing
+from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.raw_images import RawImages
 from trainer.system.console import say
 from trainer.system.environment import launched_ranks
@@ -48,7 +49,11 @@ class EpochLoader:
         if split not in SPLITS:
             raise UserError(f"split={split} is not one of {', '.join(SPLITS)}")
         if config.init:
-            raise UserError("the loader reads no weights; replace init= with augment.normalize=")
+            raise UserError(
+                "the loader reads no weights; replace init= with model.mean and model.std"
+            )
+        if config.balance:
+            raise UserError("balance=true changes the loss, not the batches; remove it")
         self.split = split
         self.device = _own_device(config.device)
         self.epoch = 0
@@ -70,9 +75,8 @@ class EpochLoader:
             # A recipe's growing crops follow its own epochs, which the caller's loop need not have.
             augment = replace(augment, start_scale=1.0)
         crop = config.data.crop or config.model.size
-        self._preprocessing, colour_axes = fit_preprocessing(
-            augment, crop, splits.train, config.data.workers
-        )
+        fitted, colour_axes = fit_preprocessing(augment, crop, splits.train, config.data.workers)
+        self._preprocessing = with_normalization(fitted, config.model)
         self._augmenter = Augmenter(self._preprocessing, augment, colour_axes, self.device)
         self._sampler = Sampler(
             images=len(self._index),

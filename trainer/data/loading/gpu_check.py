@@ -13,7 +13,7 @@ from trainer.data.transforms.crops import DRAWS, TrainingCrop
 from trainer.system.errors import UserError
 
 IMAGES = 8
-# In levels of 255. Photos differ by about 0.4, and pure noise by up to 6.
+# The mean over one image, in levels of 255. Photos differ by about 0.4, and noise by more.
 LARGEST_DIFFERENCE = 8
 
 
@@ -37,8 +37,10 @@ def gpu_decoding_fault(index: Index, sampler: Sampler, device: torch.device) -> 
         except UserError:
             raise
         except Exception as error:  # Triton, its compiler and CUDA each have their own
-            reason = str(error).strip().splitlines() or [""]
-            return f"the decoding kernels failed ({type(error).__name__}: {reason[-1]})"
+            lines = str(error).strip().splitlines() or [""]
+            # CUDA gives the cause first and then hints; Triton's compiler quotes the source first.
+            reason = lines[0] if isinstance(error, RuntimeError) else lines[-1]
+            return f"the decoding kernels failed ({type(error).__name__}: {reason})"
     worst = max(abs(a - b).mean((1, 2, 3)).max() for a, b in zip(expected, got, strict=True))
     if worst > LARGEST_DIFFERENCE:
         return f"a crop decoded on the GPU differs from the CPU's by {worst:.1f} levels of 255"

@@ -24,7 +24,9 @@ from trainer.data.transforms.crops import DRAWS, TrainingCrop
 from trainer.system.environment import local_world_size
 from trainer.system.processes import usable_cores
 
-SAMPLE = 12
+# Images are packed on trial until there are this many, or this much time has gone.
+SAMPLE = 48
+SAMPLE_SECONDS = 1.0
 # With more of its records than this on the GPU, a pack is not worth making again.
 GOOD_GPU_SHARE = 0.98
 # The settings that find the images, which `pack` must be given too.
@@ -84,9 +86,12 @@ def pack_advice(
 
 def _try_packing(index: Index, encoding: Encoding, crop: int) -> list[Trial]:
     trials = []
-    for location in index.locations(index.spaced(SAMPLE)):
+    deadline = time.perf_counter() + SAMPLE_SECONDS
+    for location in index.locations(np.random.default_rng(0).permutation(index.spaced(SAMPLE))):
         with suppress(Unreadable):
             trials.append(_trial(location, encoding, TrainingCrop(crop)))
+        if trials and time.perf_counter() > deadline:
+            break
     return trials
 
 
