@@ -48,11 +48,12 @@ def matrices(x: Tensor, weight: Tensor, layer: Layer) -> Tensor:
 
 def cooley_tukey(x: Tensor, weight: Tensor, layer: Layer) -> Tensor:
     """For square, ungrouped layers that keep their size."""
-    side, padding = x.shape[2], layer.padding[0]
+    side = x.shape[2]
+    padding = layer.padding[0]
     size = (next_fast_len(side + padding, real=True),) * 2
     inputs, kernels = (
-        torch.fft.rfft2(each, size).permute(2, 3, 0, 1).contiguous()
-        for each in (x, weight.flip(2, 3))
+        torch.fft.rfft2(tensor, size).permute(2, 3, 0, 1).contiguous()
+        for tensor in (x, weight.flip(2, 3))
     )
     full = torch.fft.irfft2((inputs @ kernels.mT).permute(2, 3, 0, 1), size)
     return full[..., padding : padding + side, padding : padding + side]
@@ -81,19 +82,21 @@ def kernels(rounds: int) -> None:
 
 
 def spectral_layers(model: str, batch: int, crop: int) -> Counter[Layer]:
-    config, found = compose("summary", [f"model={model}"])[0].model, Counter[Layer]()
+    config = compose("summary", [f"model={model}"])[0].model
+    found = Counter[Layer]()
 
-    def note(unit: ConvBlock, inputs: tuple[Tensor, ...]) -> None:
-        shapes = (batch, *inputs[0].shape[1:]), tuple(unit.conv.weight.shape)
-        layer = Layer(*shapes, unit.padding, unit.conv.groups)
+    def note(block: ConvBlock, inputs: tuple[Tensor, ...]) -> None:
+        shapes = (batch, *inputs[0].shape[1:]), tuple(block.conv.weight.shape)
+        layer = Layer(*shapes, block.padding, block.conv.groups)
         with torch.enable_grad():
-            if spectral_wins(*layer.tensors(torch.empty), unit.stride, unit.padding):
+            if spectral_wins(*layer.tensors(torch.empty), block.stride, block.padding):
                 found[layer] += 1
 
-    network, side = build_model(config, 10, False), max(crop, smallest_crop(config))
-    for unit in network.modules():
-        if isinstance(unit, ConvBlock):
-            unit.register_forward_pre_hook(note)
+    network = build_model(config, 10, False)
+    side = max(crop, smallest_crop(config))
+    for block in network.modules():
+        if isinstance(block, ConvBlock):
+            block.register_forward_pre_hook(note)
     with torch.no_grad():
         network.eval()(torch.zeros(1, 3, side, side))
     return found
@@ -107,7 +110,7 @@ def rule(rounds: int) -> None:
             line = f"{model:<12}{batch:6}{crop:6}{layers.total():8}"
             if layers:
                 times = torch.tensor(
-                    [seconds(each, direct, matrices, rounds=rounds) for each in layers]
+                    [seconds(layer, direct, matrices, rounds=rounds) for layer in layers]
                 )
                 plain, ours = torch.tensor(list(layers.values()), dtype=times.dtype) @ times
                 slowest, which = (times[:, 0] / times[:, 1]).min(0)

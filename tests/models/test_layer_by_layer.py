@@ -65,6 +65,16 @@ def test_a_bare_inception_module_takes_hooks_and_pruning():
     assert (conv.weight_orig.grad != 0).equal(conv.weight_mask.bool())
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_bare_inception_module_can_be_traced():
+    module = Inception(16, 8, 8, 8, 8, 8, 8).eval()
+    x = torch.randn(2, 16, 6, 6)
+    torch.testing.assert_close(torch.fx.symbolic_trace(module)(x), module(x))
+    torch.testing.assert_close(torch.jit.trace(module, x)(x), module(x))
+    features = create_feature_extractor(module, ["reduce3.conv"])(x)
+    torch.testing.assert_close(features["reduce3.conv"], module.reduce3.conv(x))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_tracers_give_the_same_network(network):
     model, last, x = network

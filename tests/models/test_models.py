@@ -40,10 +40,10 @@ def with_trained_statistics(model):
 def outputs_and_gradients(model, x):
     output = as_output(model(x))
     heads = [output.logits, *output.aux]
-    sum(each.sin().sum() for each in heads).backward()
+    sum(head.sin().sum() for head in heads).backward()
     return (
         heads,
-        {name: each.grad for name, each in model.named_parameters()},
+        {name: value.grad for name, value in model.named_parameters()},
         dict(model.named_buffers()),
     )
 
@@ -63,10 +63,10 @@ def outputs_and_gradients(model, x):
 def test_summary_gives_the_published_counts(trainer, words, parameters, with_heads, multiply_adds):
     result = trainer("summary", *words.split())
     assert (
-        result["parameters"] == parameters == sum(each["parameters"] for each in result["layers"])
+        result["parameters"] == parameters == sum(layer["parameters"] for layer in result["layers"])
     )
     assert result["parameters"] + result["aux_parameters"] == with_heads
-    assert result["multiply_adds"] == sum(each["multiply_adds"] for each in result["layers"])
+    assert result["multiply_adds"] == sum(layer["multiply_adds"] for layer in result["layers"])
     if multiply_adds:
         assert result["multiply_adds"] == pytest.approx(multiply_adds, rel=1e-3)
 
@@ -101,11 +101,11 @@ def test_alexnet_is_two_towers_as_in_figure_2():
 
     def layer(name, inputs, apply, **options):
         halves = (weights[f"{name}.{kind}"].chunk(2) for kind in ("weight", "bias"))
-        return [apply(*each, **options).relu() for each in zip(inputs, *halves, strict=True)]
+        return [apply(*tower, **options).relu() for tower in zip(inputs, *halves, strict=True)]
 
     def norm_and_pool(towers):
         return [
-            F.max_pool2d(F.local_response_norm(each, 5, 5e-4, 0.75, 2), 3, 2) for each in towers
+            F.max_pool2d(F.local_response_norm(tower, 5, 5e-4, 0.75, 2), 3, 2) for tower in towers
         ]
 
     def both(towers):
@@ -117,7 +117,7 @@ def test_alexnet_is_two_towers_as_in_figure_2():
     towers = layer("conv3.conv", both(norm_and_pool(towers)), F.conv2d, padding=1)
     for name in ("conv4.conv", "conv5.conv"):
         towers = layer(name, towers, F.conv2d, padding=1)
-    towers = [F.max_pool2d(each, 3, 2).flatten(1) for each in towers]
+    towers = [F.max_pool2d(tower, 3, 2).flatten(1) for tower in towers]
     for name in ("fc6.0", "fc7.0"):
         towers = layer(name, both(towers), F.linear)
     expected = F.linear(both(towers)[0], weights["fc8.weight"], weights["fc8.bias"])
@@ -139,7 +139,7 @@ def test_the_inception_module_is_figure_2b():
 
 
 def test_googlenet_has_the_shapes_of_table_1(trainer):
-    shapes = {each["name"]: each["shape"] for each in trainer("summary")["layers"]}
+    shapes = {layer["name"]: layer["shape"] for layer in trainer("summary")["layers"]}
     assert [shapes[name] for name in ("conv1", "pool1", "pool2", "pool3", "pool4", "average")] == [
         [64, 112, 112],
         [64, 56, 56],
@@ -188,7 +188,7 @@ def test_any_crop_trains_every_head_and_inference_runs_one(name, smallest, heads
     model = meta_model(settings(f"model={name}").model, 7, with_aux=True)
     for crop in (smallest, 97, 224, 331):
         output = as_output(model(torch.empty(2, 3, crop, crop, device="meta")))
-        assert [each.shape for each in (output.logits, *output.aux)] == [(2, 7)] * (1 + heads)
+        assert [head.shape for head in (output.logits, *output.aux)] == [(2, 7)] * (1 + heads)
     assert model.eval()(torch.empty(2, 3, 96, 96, device="meta")).shape == (2, 7)
 
 

@@ -86,9 +86,10 @@ def in_bf16(device):
 
 def accumulated_over_sizes(device):
     """The second batch is no square, and holds floats as an augmented one does."""
+    model = miniature(device)
     second = raw_images(2, 26, 21, device)
     second = second._replace(pixels=second.pixels * 0.77)
-    return errors_of(miniature(device), [raw_images(3, 19, device=device), second])
+    return errors_of(model, [raw_images(3, 19, device=device), second])
 
 
 def with_frozen(device, norm, frozen):

@@ -88,7 +88,6 @@ def test_a_gpus_tiles_cover_every_value(call, device, norm):
 @pytest.mark.parametrize(
     "scene",
     [
-        scenes.in_bf16,
         scenes.accumulated_over_sizes,
         scenes.without_auxiliary_loss,
         scenes.far_from_zero,
@@ -96,6 +95,11 @@ def test_a_gpus_tiles_cover_every_value(call, device, norm):
 )
 def test_other_uses_match_float64(call, device, scene):
     assert_as_close_as_pytorch(call(scene, device))
+
+
+def test_bf16_is_as_close_as_pytorchs(call, device):
+    # The interpreter cuts off bits where a GPU rounds, which costs up to this much more.
+    assert_as_close_as_pytorch(call(scenes.in_bf16, device), slack=2**-9)
 
 
 @pytest.mark.parametrize(

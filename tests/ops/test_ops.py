@@ -11,10 +11,10 @@ CPU = torch.device("cpu")
 
 
 def assert_twins(fast, plain, *inputs):
-    inputs = [each.requires_grad_() for each in inputs]
+    inputs = [tensor.requires_grad_() for tensor in inputs]
     got, expected = fast(*inputs), plain(*inputs)
     grad = torch.randn_like(expected)
-    gradients = (torch.autograd.grad(each, inputs, grad) for each in (got, expected))
+    gradients = (torch.autograd.grad(y, inputs, grad) for y in (got, expected))
     torch.testing.assert_close(got, expected, rtol=1e-10, atol=1e-10)
     torch.testing.assert_close(*gradients, rtol=1e-10, atol=1e-10)
 
@@ -26,14 +26,14 @@ def test_spectral_convolution_equals_direct(data):
 
     torch.manual_seed(0)
     groups, kernel = number(1, 3), (number(1, 7), number(1, 7))
-    padding = tuple(number(0, each - 1) for each in kernel)
+    padding = tuple(number(0, side - 1) for side in kernel)
     size = [number(max(1, k - 2 * p), 12) for k, p in zip(kernel, padding, strict=True)]
     inputs, outputs = number(1, 4), number(1, 4) * groups
     x = torch.randn(number(1, 4), inputs * groups, *size).double()
     x = x.contiguous(memory_format=torch.channels_last) if number(0, 1) else x
     assert_twins(
-        lambda *each: spectral_conv2d(*each, padding, groups),
-        lambda *each: F.conv2d(*each, padding=padding, groups=groups),
+        lambda *tensors: spectral_conv2d(*tensors, padding, groups),
+        lambda *tensors: F.conv2d(*tensors, padding=padding, groups=groups),
         x,
         torch.randn(outputs, inputs, *kernel).double(),
         torch.randn(outputs).double(),

@@ -12,7 +12,7 @@ TOWERS = 2
 
 
 class Placement(Protocol):
-    """How many towers this process holds, and how it hears from the other."""
+    """How many towers this process holds, and the layers that join them to the rest."""
 
     held: int
 
@@ -35,11 +35,14 @@ def alexnet(config: ModelConfig, classes: int, placement: Placement | None = Non
     placement = placement or BothTowers()
     held = placement.held
     # The paper's one-GPU net halves conv1 to conv4 only (its footnote 2).
-    early, both = (1, 1) if config.towers == "one" else (held, TOWERS)
-    own = held if config.towers == "two" else 1  # a layer that reads its own tower is grouped
+    halved = config.towers == "one"
+    early = 1 if halved else held
+    both = 1 if halved else TOWERS
+    # A layer that reads only its own tower is grouped.
+    groups = held if config.towers == "two" else 1
 
     def norm() -> nn.Module | None:
-        return ResponseNorm(config.lrn_alpha, k=2, groups=own) if config.norm == "lrn" else None
+        return ResponseNorm(config.lrn_alpha, k=2, groups=groups) if config.norm == "lrn" else None
 
     def pool() -> nn.Module:
         return POOLS[config.pool](3 if config.pool_overlap else 2, 2)
@@ -51,13 +54,13 @@ def alexnet(config: ModelConfig, classes: int, placement: Placement | None = Non
             "conv1": ConvBlock(config, 3, 48 * early, 11, stride=4, pad=False),
             "norm1": norm(),
             "pool1": pool(),
-            "conv2": ConvBlock(config, 48 * early, 128 * early, 5, groups=own),
+            "conv2": ConvBlock(config, 48 * early, 128 * early, 5, groups=groups),
             "norm2": norm(),
             "pool2": pool(),
             "exchange3": placement.exchange(),
             "conv3": ConvBlock(config, 128 * both, 192 * early, 3),
-            "conv4": ConvBlock(config, 192 * early, 192 * early, 3, groups=own),
-            "conv5": ConvBlock(config, 192 * early, 128 * held, 3, groups=own),
+            "conv4": ConvBlock(config, 192 * early, 192 * early, 3, groups=groups),
+            "conv5": ConvBlock(config, 192 * early, 128 * held, 3, groups=groups),
             "pool5": pool(),
             "grid": GridPool(6),
             "flatten": nn.Flatten(),
@@ -82,4 +85,5 @@ def _initialize_as_in_2012(network: Network, authors: bool) -> None:
             wide = authors and name in ("conv3", "conv4", "conv5")
             nn.init.normal_(layer.weight, std=0.03 if wide else 0.01)
             if layer.bias is not None:
-                nn.init.constant_(layer.bias, name in ("conv2", "conv4", "conv5", "fc6", "fc7"))
+                starts_active = name in ("conv2", "conv4", "conv5", "fc6", "fc7")
+                nn.init.constant_(layer.bias, 1 if starts_active else 0)

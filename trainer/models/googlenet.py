@@ -44,7 +44,8 @@ class Inception(Branches):
         config: ModelConfig | None = None,
     ) -> None:
         config = config or ModelConfig("googlenet")
-        block, narrow = partial(ConvBlock, config), config.bottleneck
+        block = partial(ConvBlock, config)
+        narrow = config.bottleneck
 
         def bottleneck(name: str, outputs: int) -> Branch:
             return {name: block(inputs, outputs, 1)} if narrow else {}
@@ -80,9 +81,11 @@ def googlenet(config: ModelConfig, classes: int, with_aux: bool) -> Network:
         "norm2": norm(),
         "pool2": pool(),
     }
-    channels, aux = 192, {}
+    channels = 192
+    aux = {}
     for name, widths in TABLE.items():
-        layers[f"inception{name}"] = module = Inception(channels, *widths, config)
+        module = Inception(channels, *widths, config)
+        layers[f"inception{name}"] = module
         channels = module.outputs
         if name in POOL_AFTER:
             layers[POOL_AFTER[name]] = pool()

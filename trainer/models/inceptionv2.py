@@ -31,7 +31,8 @@ TABLE = {
 
 
 def inceptionv2(config: ModelConfig, classes: int) -> Network:
-    block, pools = partial(ConvBlock, config), POOLS | {"max": POOLS[config.pool]}
+    block = partial(ConvBlock, config)
+    pools = POOLS | {"max": POOLS[config.pool]}
     layers: dict[str, nn.Module | None] = {
         "conv1": block(3, 64, 7, stride=2),
         "pool1": pools["max"](3, 2, ceil=True),

@@ -10,11 +10,13 @@ from trainer.models.branches import Branch, Branches
 from trainer.models.layers import POOLS, AveragePool, ConvBlock, GlobalAverage, GridPool
 from trainer.models.network import AuxHead, Network
 
-ROW, COLUMN = (1, 7), (7, 1)
+ROW = (1, 7)
+COLUMN = (7, 1)
 
 
 def inceptionv3(config: ModelConfig, classes: int, with_aux: bool) -> Network:
-    block, pool = partial(ConvBlock, config), partial(POOLS[config.pool], 3, 2)
+    block = partial(ConvBlock, config)
+    pool = partial(POOLS[config.pool], 3, 2)
     layers: dict[str, nn.Module | None] = {
         "Conv2d_1a_3x3": block(3, 32, 3, stride=2, pad=False),
         "Conv2d_2a_3x3": block(32, 32, 3, pad=False),
@@ -45,13 +47,14 @@ def inceptionv3(config: ModelConfig, classes: int, with_aux: bool) -> Network:
 def _chain(
     config: ModelConfig, name: str, inputs: int, *steps: tuple[int | tuple[int, int], int]
 ) -> Branch:
-    """Units `name_1`, `name_2`, ... from (kernel, outputs). Unfactorised, a pair is one 7x7."""
+    """Blocks `name_1`, `name_2`, ... from (kernel, outputs). Unfactorised, a pair is one 7x7."""
     branch: Branch = {}
-    waiting = False
+    opens_pair = False
     for number, (kernel, outputs) in enumerate(steps, 1):
         if not config.factorize and kernel in (ROW, COLUMN):
-            kernel, waiting = 7, not waiting
-        if not waiting:
+            kernel = 7
+            opens_pair = not opens_pair
+        if not opens_pair:
             branch[f"{name}_{number}"] = ConvBlock(config, inputs, outputs, kernel)
             inputs = outputs
     return branch

@@ -36,22 +36,22 @@ class Transforms(NamedTuple):
     first_out: Tensor | None  # [height out, 2 rows]
 
 
-def _count(axis: Axis, real: bool) -> int:
-    """Of frequencies. A real signal needs half of them."""
+def _frequencies(axis: Axis, real: bool) -> int:
+    """How many frequencies the axis has. A real signal needs only half of them."""
     size = axis.length + axis.padding
-    return -(-size // 2) if real else size
+    return (size + 1) // 2 if real else size
 
 
 def spectrum_size(first: Axis, second: Axis) -> tuple[int, int]:
-    """Rows, and planes in each."""
+    """The spectrum's number of rows, and of planes in each row."""
     if first.kernel == 1:
-        return 1, 3 * _count(second, real=True)
-    return _count(first, real=True), 3 * _count(second, real=False)
+        return 1, 3 * _frequencies(second, real=True)
+    return _frequencies(first, real=True), 3 * _frequencies(second, real=False)
 
 
 def _complex(axis: Axis, real: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The transforms of the input and the kernel, and the inverse; frequencies come first."""
-    steps = np.arange(_count(axis, real))[:, None]
+    steps = np.arange(_frequencies(axis, real))[:, None]
     # Offset by half a step, no frequency of a real signal is its own conjugate.
     angles = 1j * np.pi * (steps + 0.5 if real else 2 * steps) / len(steps)
     return (

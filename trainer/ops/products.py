@@ -18,7 +18,8 @@ _SETTINGS = torch.backends.mkldnn.matmul  # type: ignore[attr-defined, unused-ig
 
 @contextmanager
 def _through_onednn() -> Iterator[None]:
-    before, _SETTINGS.fp32_precision = _SETTINGS.fp32_precision, "bf16"
+    before = _SETTINGS.fp32_precision
+    _SETTINGS.fp32_precision = "bf16"
     try:
         yield
     finally:

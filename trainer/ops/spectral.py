@@ -22,18 +22,24 @@ def spectral_conv2d(
     """Equals `F.conv2d` at stride 1. Never runs in 16 bits, where the transforms lose too much."""
     with torch.autocast(x.device.type, enabled=False):
         x = x.to(weight.dtype)
-        if weight.shape[3] == 1 < weight.shape[2]:  # a single stage works along the width
+        is_column = weight.shape[3] == 1 and weight.shape[2] > 1
+        if is_column:  # a single stage works along the width
             return _Spectral.apply(x.mT, weight.mT, bias, padding[::-1], groups, True).mT
         return _Spectral.apply(x, weight, bias, padding, groups, False)
+
+
+def odd(batch: int) -> int:
+    """The size that a batch is padded to."""
+    return batch if batch % 2 else batch + 1
 
 
 def _laid_out(x: Tensor, groups: int, two_stages: bool) -> tuple[Tensor, Tensor]:
     """An empty working buffer for `x`, and a view of it as [N, groups, C, H, W]."""
     batch, channels, height, width = x.shape
     if two_stages:
-        buffer = x.new_empty(height, width, groups, batch | 1, channels // groups)
+        buffer = x.new_empty(height, width, groups, odd(batch), channels // groups)
         return buffer, buffer.permute(3, 2, 4, 0, 1)
-    buffer = x.new_empty(width, groups, height, batch | 1, channels // groups)
+    buffer = x.new_empty(width, groups, height, odd(batch), channels // groups)
     return buffer, buffer.permute(3, 1, 4, 2, 0)
 
 
@@ -64,7 +70,7 @@ def _from_rows(
 
 
 def _channels_last(like: Tensor, shape: tuple[int, ...], transposed: bool) -> Tensor:
-    """As the caller will see it, after undoing any transposition."""
+    """An empty tensor that is channels_last once the caller has undone any transposition."""
     _, channels, height, width = shape
     inner = (channels, height * channels) if transposed else (width * channels, channels)
     return like.new_empty_strided(shape, (height * width * channels, 1, *inner))
@@ -93,10 +99,14 @@ class _Spectral(torch.autograd.Function):
     ) -> Tensor:
         down, across = (Axis(x.shape[i], weight.shape[i], padding[i - 2]) for i in (2, 3))
         plan = transforms(down, across, x.dtype, x.device)
-        ctx.plan, ctx.groups, ctx.transposed = plan, groups, transposed
+        ctx.plan = plan
+        ctx.groups = groups
+        ctx.transposed = transposed
         ctx.save_for_backward(x, weight)  # spectra would take three times the memory
-        batches, inputs = len(plan.second_in) * groups, weight.shape[1]
-        rows, taps = _to_rows(x, groups, plan.first_in), _taps(weight)
+        batches = len(plan.second_in) * groups
+        inputs = weight.shape[1]
+        rows = _to_rows(x, groups, plan.first_in)
+        taps = _taps(weight)
         columns = rows.shape[2] // x.shape[1] * len(weight)
         results = rows.new_empty(len(rows), len(plan.second_out), columns)
         for row, kernel, result in zip(rows, plan.kernel, results, strict=True):
@@ -109,11 +119,14 @@ class _Spectral(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         plan: Transforms = ctx.plan
-        (x, weight), groups = ctx.saved_tensors, ctx.groups
+        x, weight = ctx.saved_tensors
+        groups = ctx.groups
         wants_x, _, wants_bias = ctx.needs_input_grad[:3]
-        planes, inputs = len(plan.second_in), weight.shape[1]
+        planes = len(plan.second_in)
+        inputs = weight.shape[1]
         batches = planes * groups
-        rows, taps = _to_rows(x, groups, plan.first_in), _taps(weight)
+        rows = _to_rows(x, groups, plan.first_in)
+        taps = _taps(weight)
         grad_rows = _to_rows(grad, groups, None if plan.first_out is None else plan.first_out.T)
         grad_taps = torch.zeros_like(taps)
         for row, grad_row, kernel in zip(rows, grad_rows, plan.kernel, strict=True):
