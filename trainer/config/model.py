@@ -31,7 +31,12 @@ class ModelConfig:
         "batch",
         choices=("batch", "lrn", "none"),
     )
-    lrn_alpha: float = setting("Multiplies the sum of squares in LRN.", 1e-4, allowed=AT_LEAST_0)
+    lrn_alpha: float = setting(
+        "Multiplies the sum of squares in LRN.",
+        1e-4,
+        allowed=AT_LEAST_0,
+        used_when={"model.norm": ("lrn",)},
+    )
     pool: str = setting(
         "What takes the max pools' place. blur smooths each strided one before it subsamples.",
         "max",
