@@ -9,13 +9,14 @@ from trainer.config.commands.train import TrainConfig
 from trainer.config.compose import recomposed
 from trainer.config.model import ModelConfig
 from trainer.data.sampler import Sampler
+from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.anatomy import class_axes
 from trainer.models.build import check_crop, check_tensors, meta_model
 from trainer.models.registry import MODELS, smallest_crop
 from trainer.system.console import say
 from trainer.system.errors import UserError
-from trainer.weights.bundle import Weights, with_normalization
+from trainer.weights.bundle import Weights
 from trainer.weights.foreign import UnnamedNetwork
 from trainer.weights.sources import read_weights
 

@@ -1,6 +1,6 @@
 """Weights with all that is needed to use them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +35,3 @@ class Weights:
             inference_tensors(self.model, self.tensors),
             f"{reference} does not fit {self.model.arch or self.model.name}",
         )
-
-
-def with_normalization(preprocessing: Preprocessing, model: ModelConfig) -> Preprocessing:
-    """With `model.mean` and `model.std`, where they are set."""
-    if model.mean:
-        preprocessing = replace(preprocessing, mean=[255 * x for x in model.mean], mean_image=None)
-    if model.std:
-        preprocessing = replace(preprocessing, std=[255 * x for x in model.std])
-    return preprocessing

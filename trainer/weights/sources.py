@@ -9,11 +9,12 @@ import safetensors
 
 from trainer.config.model import ModelConfig
 from trainer.config.setting import from_dict
+from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
 from trainer.weights import checkpoint
-from trainer.weights.bundle import Weights, with_normalization
+from trainer.weights.bundle import Weights
 from trainer.weights.foreign import foreign_weights
 from trainer.weights.metadata import FORMAT_KEY, exported_weights
 from trainer.weights.pretrained import pretrained
