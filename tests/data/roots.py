@@ -50,10 +50,61 @@ READ_RIGHT = {
     "classes beside their test": (["{a,b}/{0..2}.jpg", "test/{a,b}/0.jpg"], AB_TEST, []),
     "valid and invalid": (["{valid,invalid}/{0..1}.jpg"], "train invalid=2 valid=2", []),
     "test and control": (["{test,control}/{0..1}.jpg"], "train control=2 test=2", []),
-    "train and test are classes": (
-        ["{car,boat,train,test}/0.jpg"],
-        "train boat=1 car=1 test=1 train=1",
+    "a flat test beside classes": (["{a,b,test}/{0..2}.jpg"], AB, ["test/"]),
+    "flat splits beside classes": (
+        ["{a,b,Val,test_images/test_images,pred}/{0..2}.jpg"],
+        AB,
+        ["Val/", "pred/", "test_images/"],
+    ),
+    "a flat test beside a wrapper": (
+        [f"Plants/Plants/{TRAIN}", f"Plants/Plants/{VAL}", "test/test/{0..9}.jpg"],
+        AB_VAL,
+        ["test/"],
+    ),
+    "a listed test beside classes": (
+        ["{a,b}/{0..2}.jpg", "test/{x,y}.jpg", ("test.csv", "file,label\nx.jpg,a\ny.jpg,b\n")],
+        AB_TEST,
         [],
+    ),
+    "classes that sound like splits": (
+        ["{valid,expired,forged}/0.jpg"],
+        "train expired=1 forged=1 valid=1",
+        [],
+    ),
+    "albums": (
+        ["Takeout/Photos/{Cats,Test drive,Train trip}/0.jpg"],
+        "train Cats=1 Test drive=1 Train trip=1",
+        [],
+    ),
+    "only the test is named": (["rps/{a,b}/{0..2}.jpg", "rps-test-set/{a,b}/0.jpg"], AB_TEST, []),
+    "images beside val": (["images/{a,b}/{0..2}.jpg", VAL], AB_VAL, []),
+    "padded folders and a test table above them": (
+        [
+            "Signs/Training/{00000,00001}/{0..2}.png",
+            "Signs/Final_Test/Images/t{0,1}.png",
+            ("GT-final_test.csv", "Filename;Width;ClassId\nt0.png;31;0\nt1.png;32;1\n"),
+        ],
+        "train 00000=3 00001=3 | test 00000=1 00001=1",
+        [],
+    ),
+    "kinds inside classes": (["a/{pug,lab,husky}/0.jpg", "b/{manx,rex,korat}/0.jpg"], AB, []),
+    "kinds inside most classes": (
+        ["cat/{manx,rex}/0.jpg", "dog/{lab,pug}/0.jpg", "fox/0.jpg"],
+        "train cat=2 dog=2 fox=1",
+        [],
+    ),
+    "a spreadsheet for each class": (
+        ["{a,b}/{0..2}.jpg", ("a.metadata.xlsx", ""), ("b.metadata.xlsx", "")],
+        AB,
+        ["a.metadata.xlsx", "b.metadata.xlsx"],
+    ),
+    "predictions beside classes": (
+        [
+            "{a,b}/{0..2}.jpg",
+            ("predictions.csv", rows("path,class", "{a,b}/0.jpg,a", "{a,b}/{1,2}.jpg,b")),
+        ],
+        AB,
+        ["predictions.csv"],
     ),
     "split words in classes": (
         ["{bullet_train,test_tube,cup,pen}/images/0.jpg"],
@@ -84,6 +135,14 @@ READ_RIGHT = {
     "spellings": (
         ["Daisy/0.jpg", "daisy/{1,2}.jpg", "daisy /3.jpg", "rose/0.jpg"],
         "train daisy=4 rose=1",
+        [],
+    ),
+    "spellings in a table": (
+        [
+            "{0..4}.jpg",
+            ("train.csv", rows("{0,1}.jpg,bee", "2.jpg,bee.", "3.jpg,\uff42ee", "4.jpg,bee\0")),
+        ],
+        "train bee=5",
         [],
     ),
     "spellings across splits": ([TRAIN, "val/{A ,b}/0.jpg"], AB_VAL, []),
@@ -455,13 +514,38 @@ TWO_READINGS = {
         ["train augmented=4 raw_set=2", AB, "train a=2 b=2", "train a=1 b=1"],
     ),
     "groups of classes": (
-        ["fruit/{fig,plum}/0.jpg", "nuts/{pecan,cashew}/0.jpg"],
+        ["fruit_data/{fig,plum}/0.jpg", "nut_data/{pecan,cashew}/0.jpg"],
         [
-            "train fruit=2 nuts=2",
+            "train fruit_data=2 nut_data=2",
             "train cashew=1 fig=1 pecan=1 plum=1",
             "train fig=1 plum=1",
             "train cashew=1 pecan=1",
         ],
+    ),
+    "a wrapper and some loose photos": (
+        ["flowers/{a,b}/{0..2}.jpg", "from my phone/{0..2}.jpg"],
+        ["train flowers=6 from my phone=3", AB],
+    ),
+    "an augmented copy with other names": (
+        ["Original/{a,b}/{0..2}.jpg", "Augmented/{a,b}_aug/{0..2}.jpg"],
+        [
+            "train Augmented=6 Original=6",
+            "train a=3 a_aug=3 b=3 b_aug=3",
+            "train a_aug=3 b_aug=3",
+            AB,
+        ],
+    ),
+    "a download in parts": (
+        ["set-001/set/{a,b}/0.jpg", "set-002/set/{a,b}/{1,2}.jpg"],
+        ["train set-001=2 set-002=4", AB, "train a=1 b=1", "train a=2 b=2"],
+    ),
+    "initials and a stray": (
+        ["a/{abbey,arch}/0.jpg", "b/{bar,beach}/0.jpg", "misc/0.jpg"],
+        ["train a=2 b=2 misc=1", "train abbey=1 arch=1", "train bar=1 beach=1"],
+    ),
+    "flat train and test among classes": (
+        ["{car,boat,train,test}/0.jpg"],
+        ["train boat=1 car=1 test=1 train=1"],
     ),
     "two split sets": (["{x,y}/" + TRAIN, "{x,y}/" + VAL], ["train x=8 y=8", AB_VAL, AB_VAL]),
     "a wrapper and a stray": (

@@ -3,16 +3,20 @@
 import json
 
 import pytest
+import torch
 
 from tests.data.layouts import LAYOUTS, tar
 from tests.data.roots import READ_RIGHT, TWO_READINGS
 from tests.data.sets import build, rows
+from tests.runs import TINY, load
 from trainer.config.data import DataConfig
 from trainer.data.dataset import find_dataset, find_dataset_as_released
 
 SOUND = {
     "plain": ["{b,a,10,9}/{0..2}.jpg", "a/more/0.png", ("a/notes.txt", ""), "cover.jpg"],
     "vehicles": ["{car,train}/{0..2}.jpg"],
+    "subfolders in every class": ["cat/{manx,rex}/0.jpg", "dog/{lab,pug}/more/0.jpg"],
+    "batches in every class": ["{cat,dog}/batch_{1,2}/0.jpg"],
     "one class": ["cat/{0..2}.jpg"],
     "wnids and names": ["{n02085620-Chihuahua,n02110958-pug}/0.jpg"],
     "numbered folders": ["{train,valid}/{0,1}/0.jpg", ("classes.txt", "x\ny\n")],
@@ -67,6 +71,22 @@ for root in sys.argv[1:]:
         for split, index in splits.items() if index
     }))
 """
+STOP_AND_FINISH = """
+import shutil, sys
+from trainer import cli
+from trainer.errors import Interrupted
+from trainer.training.loop import Loop
+
+stopped, finished, *command = sys.argv[1:]
+pause = Loop.pause
+Loop.pause = lambda self: self.signals.append(15) or pause(self)
+try:
+    cli.run([*command, f"output={stopped}"])
+except Interrupted:
+    Loop.pause = pause
+shutil.copytree(stopped, finished)
+cli.run([*command, f"output={finished}"])
+"""
 
 
 def described(dataset):
@@ -103,3 +123,18 @@ def test_a_stopped_run_gets_its_own_reading_back(before):
     assert len(trainable) > 60
     for name, (data, splits) in trainable.items():
         assert described(find_dataset_as_released(data)) == splits, name
+
+
+def test_a_run_on_a_misread_root_resumes_with_its_own_classes(released, trainer, tmp_path):
+    root = build(tmp_path / "set", "{training_set,test_set}/{cat,dog}/{0..4}.jpg")
+    assert find_dataset(DataConfig(root=str(root))).splits["train"].classes == ["cat", "dog"]
+    command = [*TINY, "epochs=1", "model=torchvision", "model.arch=shufflenet_v2_x0_5"]
+    command.append(f"data.root={root}")
+    released.python(STOP_AND_FINISH, tmp_path / "stopped", tmp_path / "finished", *command)
+    assert load(tmp_path / "stopped")["step"] == 1
+    trainer(*command, f"output={tmp_path / 'stopped'}")
+    ours = load(tmp_path / "stopped")
+    theirs = load(tmp_path / "finished")
+    assert ours["classes"] == theirs["classes"] == ["test_set", "training_set"]
+    assert ours["step"] == theirs["step"] > 1
+    torch.testing.assert_close(ours["model"], theirs["model"], rtol=0, atol=0)

@@ -3,11 +3,14 @@
 import io
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.io import savemat
+from torchvision.datasets import Flowers102, StanfordCars
 
 from tests.data.roots import AB, AB_ALL, AB_VAL, READ_RIGHT, TRAIN, TWO_READINGS
 from tests.data.sets import after_each_advice, build, counts, found, photo, rows
@@ -73,6 +76,7 @@ def test_advice_works_as_typed_on_the_command_line(root, trainer):
     [
         (["{0..3}.jpg"], "no labels for the images"),
         (["images/{0..3}.jpg", ("labels.xlsx", "")], "labels.xlsx: to use it, save it as CSV"),
+        (["set/jpg/{0..3}.jpg", ("set/imagelabels.mat", "")], "imagelabels.mat: to use its labels"),
         ([("photos.tar.gz", "")], "photos.tar.gz: to use it, unpack it"),
         ([("photos.zip", "cut short")], "photos.zip is truncated or damaged"),
         (["train/{0..3}.jpg", ("train.csv", "file,label\nx.jpg,a\n")], "train.csv: it names no"),
@@ -101,6 +105,53 @@ def test_classes_under_splits_may_have_any_name(tmp_path_factory, classes, train
         "train": sorted(classes),
         "test": sorted(classes),
     }
+
+
+def test_classes_with_only_subfolders_say_how_to_take_those(root):
+    build(root, "cat/{manx,rex}/0.jpg", "dog/{lab,pug}/0.jpg")
+    assert "data.label_column=2" in "\n".join(describe(found(root)))
+    assert counts(found(root, train=root, label_column=2)) == "train lab=1 manx=1 pug=1 rex=1"
+
+
+def labelled(dataset):
+    return {
+        split: [
+            (Path(name).name, index.classes[label])
+            for name, label in zip(index.names(), index.labels, strict=True)
+        ]
+        for split, index in dataset.splits.items()
+    }
+
+
+def test_flowers_are_labelled_as_torchvision_labels_them(root, monkeypatch):
+    folder = build(root / "flowers-102", "jpg/image_0000{1..8}.jpg")
+    savemat(folder / "imagelabels.mat", {"labels": np.array([2, 1, 3, 3, 1, 2, 2, 1], np.uint8)})
+    savemat(folder / "setid.mat", {"trnid": [6, 2, 4], "valid": [1, 5], "tstid": [3, 7, 8]})
+    monkeypatch.setattr(Flowers102, "_check_integrity", lambda self: True)
+    ours = labelled(found(root))
+    for split in ("train", "val", "test"):
+        theirs = Flowers102(root, split, loader=lambda path: path.name)
+        assert ours[split] == [(name, str(label + 1)) for name, label in theirs]
+    (folder / "jpg/image_00002.jpg").unlink()
+    with pytest.raises(UserError, match=r"lists image_00002\.jpg"):
+        found(root)
+    write(folder / "setid.mat", "cut short")
+    with pytest.raises(UserError, match=r"setid\.mat; download it again"):
+        found(root)
+
+
+def test_cars_are_labelled_as_torchvision_labels_them(root):
+    folder = build(root / "stanford_cars", "cars_{train,test}/0000{1..3}.jpg", ("devkit/x", ""))
+    savemat(folder / "devkit/cars_meta.mat", {"class_names": np.array(["Ram C/V", "Audi"], object)})
+    files = {"devkit/cars_train_annos": (2, 1, 2), "cars_test_annos_withlabels": (1, 1, 2)}
+    for name, labels in files.items():
+        table = [(7, label, f"{at:05}.jpg") for at, label in enumerate(labels, 1)]
+        fields = [("bbox_x1", object), ("class", object), ("fname", object)]
+        savemat(folder / f"{name}.mat", {"annotations": np.array(table, fields)})
+    ours = labelled(found(root))
+    for split in ("train", "test"):
+        theirs = StanfordCars(root, split, loader=lambda path: Path(path).name)
+        assert ours[split] == [(name, theirs.classes[label]) for name, label in theirs]
 
 
 def test_links_that_loop_are_not_followed(root):
@@ -201,7 +252,7 @@ def test_a_zip_trains_and_packs_as_its_folder_does(photos, tmp_path, trainer):
     assert len({(score["images"], score["loss"]) for score in scores}) == 1
 
 
-def test_heic_photos_count_or_ask_for_their_extra(root, monkeypatch):
+def test_heic_photos_count_or_ask_for_their_extra(root, monkeypatch, trainer):
     pillow_heif = pytest.importorskip("pillow_heif")
     build(root, "{a,b}/{0..1}.jpg")
     for number, name in enumerate(("a/IMG_1.HEIC", "b/IMG_2.heif")):
@@ -212,6 +263,9 @@ def test_heic_photos_count_or_ask_for_their_extra(root, monkeypatch):
     monkeypatch.setattr("trainer.data.layouts.cache.heic_available", lambda: False)
     with pytest.raises(UserError, match=r"IMG_1\.HEIC.*\[heic\]"):
         found(root)
+    with pytest.raises(UserError, match=r"\[heic\]"):
+        trainer(*SMALL, f"data.root={root}", "output=run")
+    assert not Path("run").exists()
     shutil.rmtree(root / "a")
     with pytest.raises(UserError, match=r"IMG_2\.heif"):
         found(root)

@@ -15,8 +15,13 @@ def _any_case(name: str) -> str:
     return name.strip().casefold()
 
 
+def _number(name: str) -> str | None:
+    """Folders pad a number with zeros, and label files do not."""
+    return str(int(name)) if name.isdecimal() else None
+
+
 # The ways in which two names may be one class, strictest first.
-_KEYS: tuple[Callable[[str], str | None], ...] = (str, class_key, _any_case, wnid_of)
+_KEYS: tuple[Callable[[str], str | None], ...] = (str, class_key, _any_case, wnid_of, _number)
 
 
 def spelt_as(names: list[str], classes: list[str]) -> list[str]:

@@ -25,7 +25,7 @@ from trainer.system.errors import UserError
 from trainer.system.files import atomic_write, cache_folder
 
 # Raise this when a reader's results change.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 # Some file systems count time in steps of 2 s: a second change within one would leave no trace.
 SETTLE_NANOSECONDS = 2_000_000_000
 

@@ -8,7 +8,7 @@ from itertools import islice
 from trainer.data.index import Entry, Index
 from trainer.data.layouts import masks, words
 from trainer.data.layouts.labels import merged_spellings, noted
-from trainer.data.layouts.source import Source, counted, some
+from trainer.data.layouts.source import Source, counted, option, some
 from trainer.data.layouts.tree import Tree, join
 from trainer.system.errors import UserError
 
@@ -153,6 +153,10 @@ def _read(
         index = noted(
             index, f"left out {counted(len(mask_images), 'mask')}, such as {min(mask_images)}"
         )
+    is_nested = layout == UNSPLIT and not by_initial and places.keys().isdisjoint(classes)
+    if is_nested and level == 1 and len(places) > len(classes):
+        deeper = f"{option('train', tree.root / holder)} data.label_column=2"
+        index = noted(index, f"the classes are the top folders; {deeper} takes their subfolders")
     if empty:
         index = noted(index, f"no images in {some(empty)}")
     if passed_over:

@@ -15,11 +15,13 @@ from trainer.data.layouts.words import folded
 _MISSING = re.compile(r"|n/?a|<na>|nan|null|-1|-|\?|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 _DECIMAL = re.compile(r"-?\d{1,15}([.,]0+|(\.\d+)?e[+-]\d\d)", re.IGNORECASE)
 _BOXES = re.compile(r"(\s+-?\d+){4}.*")
+# Chinese and Japanese keyboards have a second, wider form of every ASCII character.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 def cleaned(label: str) -> str:
     """Without the decimals that a spreadsheet gives an integer, or the boxes of a detection set."""
-    label = _BOXES.sub("", label).strip()
+    label = _BOXES.sub("", label).rstrip("\0").strip()
     if _DECIMAL.fullmatch(label):
         number = float(label.replace(",", "."))
         return str(int(number)) if number.is_integer() else label
@@ -31,7 +33,8 @@ def is_missing(label: str) -> bool:
 
 
 def class_key(name: str) -> str:
-    """The same for names that differ only in case or spaces. `A` and `a` are two letters."""
+    """The same for names that are only typed differently. `A` and `a` are two letters."""
+    name = name.translate(_FULL_WIDTH).rstrip().removesuffix(".")
     parts = name.split()
     if len(name.strip()) == 1:
         return name.strip()
@@ -71,4 +74,4 @@ def merged_spellings(index: Index) -> Index:
     }
     groups = [" = ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]
     index = index.renamed([chosen[class_key(name)] for name in index.classes])
-    return noted(index, f"names that differ only in case or spaces are one class: {some(groups)}")
+    return noted(index, f"spellings of the same name are one class: {some(groups)}")

@@ -114,9 +114,13 @@ class Listing:
         if any(map(columns.is_label_name, self.shape.header)) or not agreeing:
             if self.label is None or not self.has_labels():
                 return True
-            labels = [self._label_of(cells) or "" for cells in self.rows]
-            return columns.same_groups(labels, self.folder_classes)
+            return columns.same_groups(self.sampled_labels(), self.folder_classes)
         return True
+
+    def sampled_labels(self) -> list[str]:
+        if self.label is None:
+            return self.folder_classes or []
+        return [self._label_of(cells) or "" for cells in self.rows]
 
     def common_folder(self) -> str:
         return os.path.commonpath([os.path.dirname(path) for path in self.paths])

@@ -1,5 +1,7 @@
 """The cases in which folders must not simply be taken for splits or for classes."""
 
+from collections import Counter
+from itertools import combinations
 from statistics import median
 
 from trainer.data.layouts import folders, prefixes, tables, words
@@ -11,6 +13,8 @@ from trainer.data.layouts.unused import doubts, unread_tables
 
 # Folders that wrap others cast doubt on the classes when they hold more than this of the images.
 WRAPPED_SHARE = 0.6
+# Beside one that holds more than this alone, the other folders may be strays.
+LONE_SHARE = 0.75
 
 
 def by_prefix(context: Context, paths: list[str]) -> dict[str, str]:
@@ -66,15 +70,16 @@ def check_validation_labels(named: NamedSplits, sources: dict[str, Source]) -> N
 
 
 def check_unlabelled_splits(survey: Survey) -> None:
-    """train/ and test/ are classes only among several other classes of about their size."""
+    """bullet_train/ and test_tube/ may be classes, but cars_train/ and cars_test/ are splits."""
     context = survey.context
     groups = words.by_split(survey.kept)
     if len(groups) < 2:
         return
     splits = [path for split in words.SPLITS for path in groups.get(split, [])]
     others = [path for path in survey.kept if path not in splits]
-    says_split = any(words.qualifiers(path) and words.is_plain(path) for path in splits)
-    may_be_classes = len(others) > 1 and not says_split
+    subjects = [{tuple(words.subject(path)) for path in paths} for paths in groups.values()]
+    are_paired = any(first & second for first, second in combinations(subjects, 2))
+    may_be_classes = others and not are_paired
     if may_be_classes and max(map(survey.size, splits)) <= 3 * median(map(survey.size, others)):
         return
     raise Ambiguous(
@@ -85,23 +90,50 @@ def check_unlabelled_splits(survey: Survey) -> None:
     )
 
 
+def _wrap_other_classes(survey: Survey, inner: dict[str, list[str]]) -> bool:
+    """Subfolders alone are no sign of it: cat/siamese/ and dog/pug/ are cats and dogs.
+
+    `inner` has the subfolders of each folder that may be a wrapper.
+    """
+    tree = survey.tree
+    if any(map(words.are_splits, inner.values())) or any(map(words.is_container, inner)):
+        return True
+    sizes = list(map(survey.size, inner))
+    total = sum(map(survey.size, survey.kept))
+    if sum(sizes) <= WRAPPED_SHARE * total:
+        return False
+    names = Counter(
+        words.folded(folders.class_name(path)) for paths in inner.values() for path in paths
+    )
+    repeated = sum(count for count in names.values() if count > 1)
+    is_lone = len(inner) == 1 or max(sizes) > LONE_SHARE * total
+    if is_lone or 2 * repeated >= names.total():
+        return True
+    return any(
+        len(paths) < 2  # It holds label files or shards.
+        or len(words.by_split(paths)) > 1
+        or words.says_data_set(path)
+        or words.is_batch(path)
+        or folders.under_initials(tree, [path])
+        for path, paths in inner.items()
+    )
+
+
 def check_wrapping(survey: Survey) -> None:
     context = survey.context
     tree = context.tree
     wrappers = [path for path in survey.kept if wraps_classes(tree, path)]
-    if not wrappers:
-        return
-    inner = [folders.with_images(tree, path) for path in wrappers]
-    is_clear = any(map(words.are_splits, inner)) or any(map(words.is_container, wrappers))
-    wrapped = sum(map(survey.size, wrappers))
-    if not is_clear and wrapped <= WRAPPED_SHARE * sum(map(survey.size, survey.kept)):
+    holders = {path: folders.unwrapped(tree, path) for path in wrappers}
+    inner = {path: folders.with_images(tree, holder) for path, holder in holders.items()}
+    if not wrappers or not _wrap_other_classes(survey, inner):
         return
     options = context.as_classes(survey.folder)
-    below = sorted({folders.class_name(path) for paths in inner for path in paths})
-    all_wrap = wrappers == survey.kept and all(len(paths) > 1 for paths in inner)
-    are_bare = not any(tree.children(path).images for path in wrappers)
-    if all_wrap and are_bare and not any(map(words.split_of, below)):
-        settings = f"{context.option('train', survey.folder)} data.label_column=2"
+    below = sorted({folders.class_name(path) for paths in inner.values() for path in paths})
+    all_wrap = wrappers == survey.kept and all(len(paths) > 1 for paths in inner.values())
+    are_bare = not any(tree.children(path).images for path in (*wrappers, *holders.values()))
+    levels = {2 + holder.count("/") - path.count("/") for path, holder in holders.items()}
+    if all_wrap and are_bare and len(levels) == 1 and not any(map(words.split_of, below)):
+        settings = f"{context.option('train', survey.folder)} data.label_column={levels.pop()}"
         options[settings] = f"the classes {some(below)}"
     options |= {context.option("root", path): f"only {path}/" for path in wrappers}
     raise Ambiguous(
@@ -133,7 +165,11 @@ def _has_unread_labels(context: Context, folder: str) -> bool:
     """Such as labels.xlsx. A short file beside class folders only describes the classes."""
     tree = context.tree
     foreign = [path for path in unread_tables(tree, folder) if tables.claims_labels(path, [])]
+    names = {tuple(words.words(path)) for path in tree.subfolders(folder)}
     for path in foreign:
+        # COVID.metadata.xlsx beside COVID/ is about that class alone.
+        if tuple(words.words(folders.class_name(path).partition(".")[0])) in names:
+            continue
         if not path.lower().endswith(".json"):
             return True
         if MENTIONS_IMAGE.search(tree.open(path).read(100_000).decode(errors="replace")):

@@ -13,7 +13,7 @@ that selects each.
 
 from dataclasses import dataclass
 
-from trainer.data.layouts import folders, refusals, tables, whole_table, words
+from trainer.data.layouts import folders, matlab, refusals, tables, whole_table, words
 from trainer.data.layouts.named import Context, NamedSplits, shard_files, shard_source
 from trainer.data.layouts.source import Ambiguous, Source, filtered, is_inside, some
 from trainer.data.layouts.survey import Survey, open_zips, wraps_classes
@@ -34,12 +34,13 @@ def search(context: Context, folder: str, depth: int = 0) -> Reading | None:
     if depth > DEEPEST:
         return None
     open_zips(context, folder)
-    if cub := tables.cub_sources(tree, folder):
-        return Reading(cub, folder)
+    if known := tables.cub_sources(tree, folder) or matlab.sources(tree, folder):
+        return Reading(known, folder)
     named = NamedSplits(context, folder)
     sources = named.sources()
     if sources and "train" not in sources:
-        sources = _wrapped_training(named, sources) | sources
+        training = _wrapped_training(named, sources) or _unmarked_training(named, sources)
+        sources = training | sources
     refusals.check_lone_split(named, sources)
     whole = whole_table.find(named, sources)
     if whole:
@@ -86,10 +87,30 @@ def _wrapped_training(named: NamedSplits, sources: dict[str, Source]) -> dict[st
     wrappers = [
         path
         for path in context.tree.subfolders(named.scope)
-        if not any(is_inside(place, path) for place in used)
-        if "train" in words.by_split(context.tree.subfolders(path))
+        if not any(is_inside(path, place) for place in used)
+        if (training := words.by_split(context.tree.subfolders(path)).get("train"))
+        if not any(is_inside(place, inner) for place in used for inner in training)
     ]
     return NamedSplits(context, wrappers[0]).sources() if len(wrappers) == 1 else {}
+
+
+def _unmarked_training(named: NamedSplits, sources: dict[str, Source]) -> dict[str, Source]:
+    """rps/ beside rps-test-set/, or images/ beside test/, when both have the same classes."""
+    context = named.context
+    tree = context.tree
+    split, source = next(iter(sources.items()))
+    if source.layout != folders.CLASS_FOLDERS:
+        return {}
+    marked = named.folders[split][0]
+    classes = set(map(words.folded, tree.children(source.paths[0]).folders))
+    holders = [
+        holder
+        for path in Survey(context, named.base).kept
+        if not words.split_of(path) and words.subject(path) == words.subject(marked)
+        if (holder := folders.holder_of_classes(tree, path))
+        if classes <= set(map(words.folded, tree.children(holder).folders))
+    ]
+    return {"train": folders.source(tree, holders[0])} if len(holders) == 1 else {}
 
 
 def _remaining_classes(
@@ -98,17 +119,18 @@ def _remaining_classes(
     """With only a validation or test split named, the class folders beside it are for training."""
     tree = context.tree
     source = next(iter(sources.values()))
-    if source.is_table:
-        listing = next(item for item in named.listings if item.path in source.paths)
-        common = listing.common_folder()
-        if not listing.folder_classes or any(map(words.split_of, common.split("/"))):
+    listing = next((item for item in named.listings if item.path in source.paths), None)
+    if listing and not any(map(words.split_of, listing.common_folder().split("/"))):
+        if not listing.folder_classes:
             return None
+        common = listing.common_folder()
         kept = Survey(context, common).kept
-    elif source.layout == folders.CLASS_FOLDERS:
+    elif listing or source.layout == folders.CLASS_FOLDERS:
         common = named.base
         kept = [path for path in Survey(context, common).kept if not words.split_of(path)]
-        classes = set(map(words.folded, tree.children(source.paths[0]).folders))
-        if not classes & {words.folded(folders.class_name(path)) for path in kept}:
+        classes = listing.sampled_labels() if listing else tree.children(source.paths[0]).folders
+        names = {words.folded(folders.class_name(path)) for path in kept}
+        if names.isdisjoint(map(words.folded, classes)):
             return None
     else:
         return None

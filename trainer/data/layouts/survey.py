@@ -79,9 +79,10 @@ class Survey:
                 aside[path] = "it holds masks"
             elif self._repeats(path, names):
                 aside[path] = "it repeats the classes beside it"
-        rest = [path for path in filled if path not in aside]
-        self.project_folders = self._project_folders(rest)
         advice = f"{context.option('train', folder)} makes it a class"
+        for path in self._unlabelled_splits([path for path in filled if path not in aside]):
+            aside[path] = f"it looks like a split without labels; {advice}"
+        self.project_folders = self._project_folders([path for path in filled if path not in aside])
         aside |= dict.fromkeys(self.project_folders, f"it looks like a project's own; {advice}")
         context.reasons |= aside
         # The folders that may be classes or hold the data; and those, with the empty ones.
@@ -92,6 +93,22 @@ class Survey:
         """Some archives hold their classes twice, once inside a folder."""
         inner = self.tree.children(folder).folders
         return len(inner) > 1 and os.path.basename(folder) not in inner and names.issuperset(inner)
+
+    def _unlabelled_splits(self, paths: list[str]) -> list[str]:
+        """A flat test/ is no class when the folders beside it make a data set without it."""
+        tree = self.tree
+        flat = [
+            path
+            for path in paths
+            if words.says_held_out(path) and not words.subject(path)
+            if not folders.with_images(tree, folders.unwrapped(tree, path), 1)
+        ]
+        others = [path for path in paths if path not in flat]
+        # Beside a flat train/, the labels of both may be missing.
+        if not flat or any(words.split_of(path) and not words.subject(path) for path in others):
+            return []
+        is_data_set = len(others) > 1 or any(wraps_classes(tree, path) for path in others)
+        return flat if is_data_set else []
 
     def _project_folders(self, paths: list[str]) -> list[str]:
         """Such as docs/. Among classes of its own size, a folder of that name is a class too."""

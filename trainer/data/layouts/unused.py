@@ -1,6 +1,7 @@
 """What a reading leaves out, and why."""
 
 import os
+import re
 
 from trainer.data.layouts import folders, masks, tables, words
 from trainer.data.layouts.named import Context
@@ -9,6 +10,7 @@ from trainer.data.layouts.survey import INSTALLED, LOOSE_IMAGES
 from trainer.data.layouts.tree import Tree, join
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar", ".parquet")
+_MAT_LABELS = re.compile(r"(label|anno)[^/]*\.mat$", re.IGNORECASE)
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
 
 
@@ -16,7 +18,7 @@ def unread_tables(tree: Tree, folder: str) -> dict[str, str]:
     """Files that may hold labels in a format that is not read, each with what to do."""
     found = dict.fromkeys(tree.files(folder, *_SPREADSHEETS), "to use it, save it as CSV")
     for path in tree.files(folder, ".mat", ".json"):
-        if words.split_of(path) or words.says_labels(path):
+        if words.split_of(path) or words.says_labels(path) or _MAT_LABELS.search(path):
             found[path] = "to use its labels, save them as CSV"
         if path in found and path.lower().endswith(".json"):
             found[path] += "; give a file of class names as data.names"
@@ -26,7 +28,12 @@ def unread_tables(tree: Tree, folder: str) -> dict[str, str]:
 def doubts(context: Context, folder: str) -> str:
     """For a refusal: the files that the user may have expected to be read."""
     tree = context.tree
-    reasons = _unused_files(context, folder, set()) | unread_tables(tree, folder)
+    reasons = _unused_files(context, folder, set())
+    place = folders.unwrapped(tree, folder)
+    while place != folder:
+        reasons |= unread_tables(tree, place)
+        place = os.path.dirname(place)
+    reasons |= unread_tables(tree, folder)
     reasons |= dict.fromkeys(tree.files(folder, *_ARCHIVES), "to use it, unpack it")
     return f" ({'; '.join(_lines(reasons)[:3])})" if reasons else ""
 

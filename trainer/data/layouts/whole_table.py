@@ -36,7 +36,11 @@ def _is_needed(context: Context, listing: Listing, in_folders: dict[str, Source]
     used = [path for source in in_folders.values() for path in source.paths]
     is_labelled = any(is_inside(path, place) for path in listing.paths for place in used)
     adds_splits = listing.columns.split is not None and not is_labelled
-    if is_labelled and not _claims_labels(context, listing):
+    is_output = words.says_unlabelled(listing.path) or words.is_project_folder(listing.path)
+    is_labelled_by_folders = is_labelled or (
+        is_output and bool(listing.folder_classes) and not adds_splits
+    )
+    if is_labelled_by_folders and not _claims_labels(context, listing):
         reason = "the class folders label its images"
     elif not _claims_labels(context, listing) and not adds_splits and listing.has_own_values():
         reason = "it has no column of labels"

@@ -21,6 +21,8 @@ def _any_of(text: str) -> frozenset[str]:
 
 _CONTAINER = _any_of("images imgs img data dataset datasets jpeg jpegimages jpg raw all files")
 _PLAIN = _CONTAINER | _any_of("list set split image label labels annotations")
+_FILLERS = _PLAIN | _any_of("my new final photos pictures pics")
+_DATA_SET = _any_of("data dataset datasets database db sets augmented preprocessed resized")
 _LABELS = _any_of("label labels metadata annotation annotations classes truth groundtruth gt")
 _UNLABELLED = _any_of("unlabeled unlabelled unsorted pred predict prediction predictions inference")
 _MASKS = _any_of("mask masks trimap trimaps segmentation segmentations annotations gt truth")
@@ -97,6 +99,20 @@ def is_plain(name: str) -> bool:
 def names_split(name: str) -> bool:
     """True of `train.csv` and `train_labels.csv`, but not of `train_boxes.csv`."""
     return split_of(name) is not None and is_plain(name)
+
+
+def subject(name: str) -> list[str]:
+    """What a name is about: `cars` in `cars_train_images`, and nothing in `test2017`."""
+    return [word for word in qualifiers(name) if word not in _FILLERS and not word.isdecimal()]
+
+
+def says_held_out(name: str) -> bool:
+    """Names a validation or test split. `valid` and `Dev` are often the names of classes."""
+    return split_of(name) in ("val", "test") and {"valid", "dev"}.isdisjoint(words(name))
+
+
+def says_data_set(name: str) -> bool:
+    return not _DATA_SET.isdisjoint(words(name))
 
 
 def joins_splits(name: str) -> bool:
