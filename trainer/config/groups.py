@@ -20,6 +20,7 @@ from omegaconf.basecontainer import BaseContainer
 from trainer.config import CONF, GROUPS
 from trainer.config.setting import flatten
 from trainer.system.errors import UserError
+from trainer.system.processes import setting_flag
 from trainer.system.registry import REGISTRIES, registered_options
 
 # The recipe file of the networks that have none of their own.
@@ -84,25 +85,15 @@ def private_hydra() -> Iterator[None]:
         state = GlobalHydra.instance()
         store = ConfigStore.instance()
         with (
-            _replaced(state, "hydra", None),
+            setting_flag(state, "hydra", None),
             # Hydra would take a caller's stored config called "train" as the schema of ours.
-            _replaced(store, "repo", _hydras_own(store.repo)),
-            _replaced(VersionBase.instance(), "version_base", None),
-            _replaced(JobRuntime(), "conf", OmegaConf.create()),
-            _replaced(BaseContainer, "_resolvers", dict(BaseContainer._resolvers)),
+            setting_flag(store, "repo", _hydras_own(store.repo)),
+            setting_flag(VersionBase.instance(), "version_base", None),
+            setting_flag(JobRuntime(), "conf", OmegaConf.create()),
+            setting_flag(BaseContainer, "_resolvers", dict(BaseContainer._resolvers)),
         ):
             hydra.initialize_config_dir(str(CONF), version_base="1.3")
             yield
-
-
-@contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 def _hydras_own(stored: dict[str, Any]) -> dict[str, Any]:

@@ -121,6 +121,17 @@ def owns_process() -> bool:
 
 
 @contextmanager
+def setting_flag(owner: object, name: str, value: object) -> Iterator[None]:
+    """Changes a library's global for a while, and gives the caller's value back."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
 def on_stop_signal(handle: Callable[[int], object]) -> Iterator[None]:
     """Call `handle(number)` instead of dying on SIGINT, SIGTERM, SIGHUP or a scheduler's SIGUSR1.
 
