@@ -12,7 +12,7 @@ from trainer.data.transforms.targets import Targets
 from trainer.models.output import Output
 from trainer.ops.products import fast_products
 from trainer.training.loss import Objective
-from trainer.training.optimizers import Updater
+from trainer.training.optimizers import Updater, muon
 from trainer.training.schedule import lr_factor
 
 RATES = [0.1, 0.1, 0.1, 0.01, 0.01, 0.001]
@@ -69,14 +69,14 @@ def test_muon_equals_torchs_on_kernels_and_sgd_on_the_rest(layout):
     kernels = [layer.weight.detach().flatten(1).clone() for layer in model]
     biases = [layer.bias.detach().clone() for layer in model]
     starts = [kernel.clone() for kernel in kernels]
-    muon = torch.optim.Muon(kernels, lr=0.015, weight_decay=0.2)
+    torchs = torch.optim.Muon(kernels, lr=0.015, weight_decay=0.2)
     sgd = torch.optim.SGD(biases, lr=0.05, momentum=0.9, nesterov=True)
     updater.set_lr_factor(0.5)
     for _ in range(3):
         for layer, kernel, bias in zip(model, kernels, biases, strict=True):
             layer.weight.grad, layer.bias.grad = map(torch.randn_like, (layer.weight, layer.bias))
             kernel.grad, bias.grad = layer.weight.grad.flatten(1).clone(), layer.bias.grad.clone()
-        for optimizer in (updater.optimizer, muon, sgd):
+        for optimizer in (updater.optimizer, torchs, sgd):
             optimizer.step()
     for layer, kernel, bias, start in zip(model, kernels, biases, starts, strict=True):
         # torch iterates in bf16.
@@ -232,3 +232,12 @@ def test_alexnet_leaves_chance_at_its_default_rate(seed):
         losses.append(each.step(inputs, step, lr)[2])
     assert losses[0] == pytest.approx(math.log(10), abs=0.1)
     assert losses[-1] < 0.9 * math.log(10)
+
+
+@pytest.mark.parametrize("rank", [1, 4, 64])
+def test_muon_on_the_gram_matrix_equals_the_plain_iteration_in_float64(rank):
+    torch.manual_seed(rank)
+    matrices = torch.randn(2, 64, rank) * torch.logspace(0, -4, rank) @ torch.randn(2, rank, 576)
+    matrices /= matrices.norm(dim=(1, 2), keepdim=True)
+    expected = muon._iterate(matrices.double())
+    assert (muon._iterate_on_gram(matrices) - expected).norm() < 0.01 * expected.norm()

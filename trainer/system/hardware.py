@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from trainer.system.environment import local_rank, local_world_size, requested_threads
 from trainer.system.errors import UserError
-from trainer.system.processes import owns_process, usable_cores
+from trainer.system.processes import owns_process, setting_flag, usable_cores
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -106,16 +106,6 @@ def tuned(runtime: Runtime, deterministic: bool = False, search: bool = False) -
             torch.use_deterministic_algorithms(True, warn_only=True)
             stack.callback(torch.use_deterministic_algorithms, False)
         yield
-
-
-@contextmanager
-def setting_flag(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 def _tune_host(runtime: Runtime) -> None:

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from trainer.config.optimization import OptimizerConfig
 from trainer.system.registry import Registry, keyword_defaults
-from trainer.training.optimizers import rules
-from trainer.training.optimizers.muon import muon
+from trainer.training.optimizers import muon, rules
 from trainer.training.optimizers.rules import Problem
 
 State = dict[str, dict[str, Any]]  # kind of buffer -> parameter name -> value
@@ -25,7 +24,7 @@ class OptimizerEntry:
 
 
 OPTIMIZERS = Registry[OptimizerEntry]("optimizer")
-for _rule in (rules.sgd, rules.rmsprop, rules.adamw, muon):
+for _rule in (rules.sgd, rules.rmsprop, rules.adamw, muon.muon):
     OPTIMIZERS.add_built_in(_rule.__name__, OptimizerEntry(_rule))
 
 

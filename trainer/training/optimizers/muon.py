@@ -98,13 +98,36 @@ def _orthogonalize(kernels: list[Tensor], dtype: torch.dtype) -> None:
     for padded, value in zip(stack, values, strict=True):
         _window(padded, value).copy_(value)
     stack = stack / stack.norm(dim=(1, 2), keepdim=True).clamp(min=EPSILON)
-    for _ in range(ITERATIONS):
-        gram = stack @ stack.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=B, alpha=C)
-        stack = torch.baddbmm(stack, polynomial, stack, beta=A)
+    # bf16 is too coarse for the Gram matrix to stand in for the matrix itself.
+    is_wide = dtype != torch.bfloat16 and columns >= 2 * rows
+    stack = _iterate_on_gram(stack) if is_wide else _iterate(stack)
     for padded, value in zip(stack, values, strict=True):
         tallness = max(1, len(value) / value[0].numel())
         torch.mul(_window(padded, value), tallness**0.5, out=value)
+
+
+def _iterate(stack: Tensor) -> Tensor:
+    for _ in range(ITERATIONS):
+        stack = torch.baddbmm(stack, _higher_terms(stack @ stack.mT), stack, beta=A)
+    return stack
+
+
+def _iterate_on_gram(stack: Tensor) -> Tensor:
+    """The same, with all but two products on the small square, which halves a 3x3 kernel's cost."""
+    gram = stack @ stack.mT
+    product = None
+    for remaining in reversed(range(ITERATIONS)):
+        factor = _higher_terms(gram)
+        factor.diagonal(dim1=1, dim2=2).add_(A)
+        product = factor if product is None else factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    assert product is not None
+    return product @ stack
+
+
+def _higher_terms(gram: Tensor) -> Tensor:
+    return torch.baddbmm(gram, gram, gram, beta=B, alpha=C)
 
 
 def _window(padded: Tensor, value: Tensor) -> Tensor:
