@@ -1,11 +1,14 @@
 import io
 import json
 import os
+import signal
 from contextlib import redirect_stdout
 from pathlib import Path
 
 # Before torch is imported: the tests run side by side, and spinning threads would starve them.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Under nohup, the runs that the tests start would inherit its deafness to SIGHUP.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 import hypothesis
 import pytest

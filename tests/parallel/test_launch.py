@@ -103,7 +103,7 @@ def test_three_ranks_resume_exactly(trainer, command):
 
 
 def test_a_run_passes_from_the_split_to_one_device_to_ddp(trainer, command):
-    command += ["model=alexnet", "data.crop=64", "model.dropout=0", "batch_size=6", "epochs=1"]
+    command += ["model=alexnet", "data.crop=64", "model.dropout=0", "batch_size=4", "epochs=1"]
     split = "parallel=split", "devices=2"
     trainer(*command, *split, "save_minutes=5", "output=unbroken")
     stop_after_first_save(*command, *split)
@@ -114,7 +114,7 @@ def test_a_run_passes_from_the_split_to_one_device_to_ddp(trainer, command):
     assert_same_run("copy", "unbroken")
     with stopped_at_pause(1):
         trainer(*command)
-    assert load("run")["step"] == step + 1 < 4
+    assert load("run")["step"] == step + 1 < 6
     trainer(*command, "devices=2", "save_minutes=5")
     for key in ("model", "optimizer"):
         torch.testing.assert_close(load("run")[key], load("unbroken")[key], rtol=1e-2, atol=2e-3)

@@ -68,7 +68,7 @@ def _saved_bytes_per_image(learner: Learner, crop: int) -> float:
             return tensor.detach()
 
         batch = torch.zeros(images, crop, crop, 3).permute(0, 3, 1, 2)
-        statistics = {name: each.clone() for name, each in learner.model.named_buffers()}
+        statistics = {name: buffer.clone() for name, buffer in learner.model.named_buffers()}
         with (
             torch.autograd.graph.saved_tensors_hooks(note, lambda x: x),
             learner.runtime.autocast(),
