@@ -20,10 +20,22 @@ def run_jobs(
     if n_jobs is not None:
         yield from _SideBySide(command, configs).run(n_jobs)
         return
+    if len(configs) == 1:
+        yield configs[0], run_command(command, configs[0])
+        return
     for config in configs:
-        if len(configs) > 1:
-            say(_heading(config, configs))
-        yield config, run_command(command, config)
+        say(_heading(config, configs))
+        try:
+            yield config, run_command(command, config)
+        except Interrupted as stop:
+            raise _as_part_of_the_sweep(stop, config) from None
+
+
+def _as_part_of_the_sweep(stop: Interrupted, config: Any) -> Interrupted:
+    """A job's own advice names its folder, in which the sweep would start afresh."""
+    if "output" in config.given.keys:
+        return stop.with_advice("the same command continues the sweep")
+    return stop.with_advice("resume= with its run folder continues this job alone")
 
 
 def _heading(config: Any, configs: Sequence[Any]) -> str:
@@ -105,7 +117,9 @@ class _SideBySide:
 
     def _report(self, failures: list[tuple[Any, Exception]]) -> None:
         for config, error in failures:
-            message = error.message if isinstance(error, Interrupted) else str(error)
+            message = str(error)
+            if isinstance(error, Interrupted):
+                message = _as_part_of_the_sweep(error, config).message
             say(f"{_heading(config, self.configs)}: {message.strip().splitlines()[-1]}")
         if self.stop:
             raise Interrupted(self.stop, "the sweep was stopped")

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.photos import snapshot, write_classes
 from tests.runs import SMALL, assert_same_run, load, metrics, settings, stopped_at_pause
+from trainer import cli
 from trainer.system.errors import Interrupted, UserError
 from trainer.training import loop, run_folder
 from trainer.training.defaults import resolved
@@ -273,3 +274,13 @@ def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_keeps_sgd():
     assert optimizer(2000, "init=run").name == "sgd"
     asked = optimizer(2000, "init=run", "optimizer=muon")
     assert (asked.muon_lr, asked.muon_decay) == (0.003, 0.01)
+
+
+def test_a_stopped_sweep_goes_on_under_the_same_command(command):
+    sweep = ["--multirun", *command, "seed=0,1"]
+    with stopped_at_pause(10) as stop:
+        cli.run(sweep)
+    assert stop.value.message.endswith("the same command continues the sweep")
+    cli.run(sweep)
+    assert sorted(map(str, Path().rglob("last.pt"))) == ["run/0/last.pt", "run/1/last.pt"]
+    assert len(metrics("run/1")) == 2

@@ -55,10 +55,7 @@ def _train_fold(config: TrainConfig, fold: int, parent: str, launcher: Launcher)
     try:
         return train(own, launcher)
     except Interrupted as stop:
-        advice = f"the same command with output={parent} continues"
-        raise Interrupted(
-            stop.signal_number, f"{stop.message.partition(';')[0]}; {advice}"
-        ) from None
+        raise stop.with_advice(f"the same command with output={parent} continues") from None
     except Diverged as error:
         advice = "start again in another output= with a lower optimizer.lr, or with clip_norm"
         raise Diverged(f"{str(error).partition(';')[0]}; {advice}") from None

@@ -15,6 +15,10 @@ class Interrupted(Exception):
         self.signal_number = signal_number
         self.message = message
 
+    def with_advice(self, advice: str) -> "Interrupted":
+        """The message is what happened, a semicolon, and how to go on."""
+        return Interrupted(self.signal_number, f"{self.message.partition(';')[0]}; {advice}")
+
 
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(f"{purpose} needs the {extra} extra: pip install '{DISTRIBUTION}[{extra}]'")

@@ -134,9 +134,11 @@ def with_changes(saved: Checkpoint, config: TrainConfig, changed: Flat) -> Check
     """The checkpoint of a run that goes on under other settings."""
     assert saved.training
     progress = Progress.from_dict(saved.training.progress)
-    begun = len(progress.history) + bool(progress.epoch.steps)
-    if config.epochs < begun:
-        raise UserError(f"the run has reached epoch {begun}; use epochs={begun} or more")
+    # A run has to end with a validation.
+    can_end_here = not progress.epoch.steps and progress.history[-1:] == progress.validated()[-1:]
+    fewest = len(progress.history) if can_end_here else len(progress.history) + 1
+    if config.epochs < fewest:
+        raise UserError(f"the run is at step {progress.step:,}; use epochs={fewest} or more")
     if "epochs" in changed and len(progress.history) >= changed["epochs"][0]:
         progress.schedule_start = progress.step
     progress.changes.append({"step": saved.step, "epoch": saved.epoch, "changed": changed})

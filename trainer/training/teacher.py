@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.data.builtin.imagenet import display_name
+from trainer.data.classes import spelt_as
 from trainer.data.transforms.raw_images import RawImages
 from trainer.evaluation.classifier import Classifier
 from trainer.models.output import as_output
@@ -16,15 +17,15 @@ from trainer.weights.bundle import Weights
 
 def class_numbers(teacher: Weights, classes: Sequence[str]) -> list[int]:
     """Where each of the student's classes is among the teacher's."""
-    numbers = {name.casefold(): number for number, name in enumerate(teacher.classes)}
-    numbers |= {name: number for number, name in enumerate(teacher.classes)}
-    for name in classes:
-        if name not in numbers and name.casefold() not in numbers:
+    numbers = {name: number for number, name in enumerate(teacher.classes)}
+    names = spelt_as(list(classes), teacher.classes)
+    for name in names:
+        if name not in numbers:
             raise UserError(
                 f"the teacher has no class '{display_name(name)}'; "
                 "fine-tune it on these classes first, or remove teacher="
             )
-    return [numbers[name if name in numbers else name.casefold()] for name in classes]
+    return [numbers[name] for name in names]
 
 
 class _Member:

@@ -10,6 +10,8 @@ from torch import Tensor
 from trainer.data.transforms.raw_images import RawImages
 
 SPARE_BUFFERS = 2
+# Few enough that a block and its means and deviations stay in a core's own cache.
+BLOCK_PIXELS = 8192
 
 
 class HostNormalizer:
@@ -23,15 +25,15 @@ class HostNormalizer:
         self._spare: deque[bytearray] = deque(maxlen=SPARE_BUFFERS)
 
     def __call__(self, images: RawImages) -> Tensor:
-        width = images.pixels.shape[2]
-        mean = np.tile(images.mean.numpy(), width)
-        std = np.tile(images.std.numpy(), width)
-        pixels = images.pixels.flatten(2).numpy()
-        values = self._lend(pixels.size).reshape(pixels.shape)
-        for image, out in zip(pixels, values, strict=True):  # an image stays in the cache
-            out[:] = image
-            out -= mean
-            out /= std
+        mean = np.tile(images.mean.numpy(), BLOCK_PIXELS)
+        std = np.tile(images.std.numpy(), BLOCK_PIXELS)
+        pixels = images.pixels.flatten().numpy()
+        values = self._lend(pixels.size)
+        for start in range(0, len(values), len(mean)):
+            block = values[start : start + len(mean)]
+            block[:] = pixels[start : start + len(mean)]
+            block -= mean[: len(block)]
+            block /= std[: len(block)]
         return torch.from_numpy(values).view(images.pixels.shape).permute(0, 3, 1, 2)
 
     def _lend(self, count: int) -> np.ndarray:
