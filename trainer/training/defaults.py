@@ -67,4 +67,5 @@ def _muon_decay(config: TrainConfig, steps: int) -> float:
     if config.init:
         return FINE_TUNING_MUON_DECAY
     total = MUON_TOTAL_DECAY * (steps / MUON_REFERENCE_STEPS) ** MUON_DECAY_GROWTH
-    return min(LARGEST_MUON_DECAY, total / (config.optimizer.muon_lr * steps))
+    decay = min(LARGEST_MUON_DECAY, total / (config.optimizer.muon_lr * steps))
+    return float(f"{decay:.2g}")  # people read it in config.yaml

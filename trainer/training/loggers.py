@@ -16,7 +16,7 @@ import xxhash
 from PIL import Image
 
 from trainer.system.console import say
-from trainer.system.errors import UserError
+from trainer.system.errors import UserError, missing_extra
 from trainer.training.run_folder import config_text
 
 TENSORBOARD = "tensorboard"
@@ -116,7 +116,7 @@ def check_loggers(names: Sequence[str]) -> None:
         if name not in LOGGERS:
             raise UserError(f"log=[{name}] is not one of {', '.join(LOGGERS)}")
     if "wandb" in names and not importlib.util.find_spec("wandb"):
-        raise UserError("log=[wandb] needs the wandb extra: pip install wandb")
+        raise missing_extra("log=[wandb]", "wandb")
 
 
 class Loggers:
