@@ -19,8 +19,7 @@ def run(config: EvalConfig) -> Result:
     folders = data_folders(config.data)
     precision = choose_runtime(config.device, config.precision).precision
     if config.output:
-        for folder in folders:
-            refuse_inside(Path(config.output), folder)
+        refuse_inside(Path(config.output), folders)
         report.check_folder(Path(config.output))
     members = read_ensemble(config.checkpoint, config.model, config.data.crop)
     classes = members[0].classes

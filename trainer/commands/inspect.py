@@ -26,8 +26,7 @@ PRINTED_EXAMPLES = 3
 def run(config: InspectConfig) -> Result:
     if config.output:
         check_output(Path(config.output), ".png")
-        for folder in data_folders(config.data):
-            refuse_inside(Path(config.output), folder)
+        refuse_inside(Path(config.output), data_folders(config.data))
     dataset = find_dataset(config.data)
     splits, problems = _with_training_classes(dataset.splits)
     first = next(iter(splits.values()))

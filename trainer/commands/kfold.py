@@ -26,8 +26,7 @@ def run(config: TrainConfig) -> Result | None:
         raise UserError("kfold needs folds=N and runs every fold; `train fold=K` runs just one")
     if config.resume:
         raise UserError("kfold has no resume=; the same command with the same output= continues")
-    for folder in data_folders(config.data):
-        refuse_inside(Path(config.output or "runs"), folder)
+    refuse_inside(Path(config.output or "runs"), data_folders(config.data))
     launcher = launcher_for(config)
     mesh, parent = launcher.mesh, config.output
     if not parent:

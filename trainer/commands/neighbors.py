@@ -31,8 +31,7 @@ def run(config: NeighborsConfig) -> Result:
     folders = data_folders(config.data)
     if config.output:
         _check_file(Path(config.output))
-        for folder in folders:
-            refuse_inside(Path(config.output), folder)
+        refuse_inside(Path(config.output), folders)
     queries = open_images(config.images)
     runtime = choose_runtime(config.device, config.precision)
     weights = read_one(config.checkpoint, config.model, config.data.crop)

@@ -13,8 +13,7 @@ from trainer.system.files import refuse_inside
 
 def run(config: PackConfig) -> Result:
     folder = Path(config.output)
-    for source in data_folders(config.data):
-        refuse_inside(folder, source)
+    refuse_inside(folder, data_folders(config.data))
     encoding = Encoding(config.short_side, config.format, config.quality, config.shrink_val)
     with Workers(config.data.workers) as workers:
         writer = PackWriter(folder, encoding, workers, config.data.max_unreadable)

@@ -5,7 +5,7 @@ import fcntl
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -102,9 +102,10 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
-def refuse_inside(output: Path, data_root: Path) -> None:
-    if output.resolve().is_relative_to(data_root.resolve()):
-        raise UserError(
-            f"{output} is inside the data set {data_root}, which is never written to; "
-            "set output= to a place outside it"
-        )
+def refuse_inside(output: Path, data_folders: Iterable[Path]) -> None:
+    for folder in data_folders:
+        if output.resolve().is_relative_to(folder.resolve()):
+            raise UserError(
+                f"{output} is inside the data set {folder}, which is never written to; "
+                "set output= to a place outside it"
+            )

@@ -161,7 +161,7 @@ def starting_preprocessing(config: TrainConfig, standard: Preprocessing) -> Prep
 
 def with_possible_crops(config: Config, crop: int) -> Config:
     """Checks the crop, and keeps it from growing if the network takes no smaller one."""
-    with_aux = config.loss.aux_weight > 0 and not config.freeze
+    with_aux = config.has_aux_heads
     model = config.model
     augment = config.augment
     check_crop(model, crop, with_aux)

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trainer.config import GROUPS
 from trainer.config.commands.train import TrainConfig
-from trainer.config.setting import Affects, Given, as_dict, declared, flatten, from_dict
+from trainer.config.setting import Affects, Given, as_dict, declared, flatten, from_dict, spelled
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.training.defaults import scaled_lr
@@ -14,7 +15,8 @@ from trainer.training.state import Progress
 from trainer.weights.checkpoint import Checkpoint
 from trainer.weights.upgrade import given_in_format_1
 
-_GROUPS = ("model", "recipe", "optimizer", "schedule", "augment", "loss")
+# The data is compared by its images, and not by the option that finds them.
+_GROUPS = [group for group in GROUPS if group != "data"]
 _AFFECTS = {key: setting.affects for key, setting in declared(TrainConfig)}
 # With resume= these may change. Any other would make the saved state that of another experiment.
 _CHANGEABLE = {
@@ -55,7 +57,7 @@ def continued(asked: TrainConfig, saved: Checkpoint, hardware: str) -> tuple[Tra
         )
     if decisive and not asked.resume:
         changeable = all(key in _CHANGEABLE for key in decisive)
-        words = [f"{key}={_as_typed(now[key])}" for key in decisive] if changeable else []
+        words = [f"{key}={spelled(now[key])}" for key in decisive] if changeable else []
         raise UserError(
             f"{folder} holds a run with other settings: {listed(decisive)}; change output=, or "
             f"go on with {'these' if changeable else 'its own'}: {resume_command(asked, *words)}"
@@ -161,13 +163,7 @@ def resume_command(config: TrainConfig, *settings: str) -> str:
 
 def _plugin_words(config: TrainConfig) -> list[str]:
     """A checkpoint never causes an import, so they have to be named again."""
-    return [f"plugins=[{','.join(config.plugins)}]"] if config.plugins else []
-
-
-def _as_typed(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(value)}]"
-    return "null" if value is None else str(value)
+    return [f"plugins={spelled(config.plugins)}"] if config.plugins else []
 
 
 def _affects(key: str) -> Affects:

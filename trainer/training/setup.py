@@ -217,8 +217,7 @@ def _teachers(config: TrainConfig, splits: Splits) -> list[Weights]:
 
 
 def _refuse_inside_data(config: TrainConfig) -> None:
-    for folder in data_folders(config.data):
-        refuse_inside(Path(config.output or "runs"), folder)
+    refuse_inside(Path(config.output or "runs"), data_folders(config.data))
 
 
 def _hardware(launcher: Launcher, runtime: Runtime) -> str:
