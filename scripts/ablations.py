@@ -1,14 +1,10 @@
 """Reruns a small ablation table on a data set, and prints it as Markdown. Continues if stopped."""
 
 import argparse
-import io
-import json
 import statistics
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
-from trainer import cli
+import trainer
 
 SETTINGS = ["model=googlenet", "data.crop=64", "batch_size=64", "epochs=5"]
 ROWS = {
@@ -18,12 +14,6 @@ ROWS = {
     "no normalisation": ["model.norm=none"],
     "aux weight 0": ["loss.aux_weight=0"],
 }
-
-
-def trainer(*words: str) -> Any:
-    with redirect_stdout(io.StringIO()) as printed:
-        cli.run([*words, "json=true"])
-    return json.loads(printed.getvalue())
 
 
 def row(name: str, scores: list[float]) -> str:
@@ -43,11 +33,11 @@ def main() -> None:
     for number, (name, change) in enumerate(ROWS.items()):
         runs = [args.output / f"{number}-{seed}" for seed in range(args.seeds)]
         for seed, run in enumerate(runs):
-            trainer(data, *SETTINGS, *args.settings, *change, f"seed={seed}", f"output={run}")
+            trainer.train(data, *SETTINGS, *args.settings, *change, seed=seed, output=run)
         # The last epoch, because the best one was chosen on these same images.
         for crops in (1,) if change else (1, 10):
             results = (
-                trainer("eval", data, f"checkpoint={run}/last.pt", f"crops={crops}") for run in runs
+                trainer.evaluate(data, checkpoint=run / "last.pt", crops=crops) for run in runs
             )
             lines.append(
                 row(name if crops == 1 else "10 crops", [each["top1"] for each in results])

@@ -18,16 +18,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from itertools import chain, cycle, islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
+from photo_sets import PhotoSets
+from timing import Timing, best_pass, on_cores, run, trainer
 
 from trainer.config.compose import compose
 from trainer.data.loading.loader import Loader, sequential_batches
@@ -52,38 +51,6 @@ GPU_WORK = {"alexnet": (256, 60), "googlenet": (256, 40), "inceptionv3": (128, 4
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-class Timing(NamedTuple):
-    rate: float
-    megabytes: float = 0  # resident in the largest process; for a step on a GPU, on the card
-
-
-def run(*command: object, env: dict[str, str] | None = None) -> tuple[list[Any], float]:
-    """The JSON lines that a command prints, and its peak memory."""
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(
-            list(map(str, command)),
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=os.environ | (env or {}),
-        )
-        assert process.stdout
-        lines = [json.loads(line) for line in process.stdout if line.startswith(b"{")]
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read()[-3000:]}")
-    return lines, usage.ru_maxrss / 1024
-
-
-def best_pass(*command: object, key: str = "images_per_second", **options: Any) -> Timing:
-    lines, megabytes = run(*command, **options)
-    return Timing(max(line[key] for line in lines), megabytes)
-
-
-def trainer(*words: object) -> tuple[list[Any], float]:
-    return run(sys.executable, "-m", "trainer", *words, "json=true")
-
-
 baseline = partial(best_pass, sys.executable, SCRIPTS / "baselines.py")
 
 
@@ -100,49 +67,13 @@ def trainer_step(*words: object) -> Timing:
     return Timing(line["step_images_per_second"], line["peak_memory_bytes"] / 2**20)
 
 
-@contextmanager
-def on_cores(count: int) -> Iterator[None]:
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:count])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-def drawn_photos(folder: Path) -> list[Path]:
-    """Stand-ins with the size and weight of ImageNet's photos."""
-    random = np.random.default_rng(0)
-    for number in range(200):
-        smooth = Image.fromarray(random.integers(0, 256, (24, 32, 3), np.uint8)).resize((500, 375))
-        pixels = np.asarray(smooth) + random.normal(0, 9, (375, 500, 1))
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
-            folder / f"{number}.jpg", quality=95
-        )
-    return sorted(folder.glob("*.jpg"))
-
-
 class Benchmark:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
-        self.args, self.scratch = args, scratch
-        found = args.photos.resolve().rglob("*") if args.photos else drawn_photos(scratch)
-        self.photos = sorted(path for path in found if path.suffix.lower() in (".jpg", ".jpeg"))
-        if not self.photos:
-            sys.exit(f"{args.photos} holds no JPEG files")
+        self.args = args
+        self.scratch = scratch
+        self.sets = PhotoSets(scratch, args.photos)
         kind = "real" if args.photos else "drawn"
-        print(f"{len(self.photos)} {kind} photos, torch {torch.__version__}")
-
-    def new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
-
-    def data_set(self, train: int, val: int = 2, classes: int = 10) -> Path:
-        root, photos = self.new_folder(), cycle(self.photos)
-        for split, count in (("train", train), ("val", val)):
-            for number in range(count):
-                link = root / split / f"class{number % classes}" / f"{number}.jpg"
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(next(photos))
-        return root
+        print(f"{len(self.sets.photos)} {kind} photos, torch {torch.__version__}")
 
     def compare(
         self, title: str, sides: dict[str, Callable[[], Timing]], with_memory: bool = False
@@ -156,7 +87,7 @@ class Benchmark:
             print(f"  {name:<36}{rate:9,.1f} img/s {rate / best[0].rate:6.2f}x{memory}", flush=True)
 
     def trained(self, root: Path, *settings: str) -> Timing:
-        output = self.new_folder()
+        output = self.sets.new_folder()
         _, megabytes = trainer(
             f"data.root={root}", f"epochs={EPOCHS}", f"output={output}", *settings
         )
@@ -166,7 +97,7 @@ class Benchmark:
         return Timing(max(epoch["images_per_second"] for epoch in epochs), megabytes)
 
     def packed(self, root: Path, *settings: str) -> Path:
-        output = self.new_folder()
+        output = self.sets.new_folder()
         trainer("pack", f"data.root={root}", f"output={output}", *settings)
         return output
 
@@ -177,7 +108,7 @@ class Benchmark:
         native = choose_runtime("auto", "auto").precision
         for model in self.args.models:
             batch, steps = (GPU_WORK if ON_GPU else WORK)[model]
-            root = self.data_set(batch * steps)
+            root = self.sets.linked(batch * steps)
             options = f"--model={model}", f"--batch-size={batch}", f"--epochs={EPOCHS}"
             theirs = partial(baseline, "train", root, *options)
             settings = f"model={model}", f"batch_size={batch}", "devices=1"
@@ -196,7 +127,7 @@ class Benchmark:
     def step_settings(self, model: str) -> tuple[Path, int, list[str]]:
         """A set with ImageNet's 1000 classes, so that the last layers have their real size."""
         batch = (GPU_WORK if ON_GPU else WORK)[model][0]
-        root = self.data_set(1000, classes=1000)
+        root = self.sets.linked(1000, classes=1000)
         # Enough epochs that the run makes a long run's choices.
         words = [f"model={model}", f"batch_size={batch}", f"data.root={root}", "epochs=100000"]
         return root, batch, words
@@ -223,13 +154,13 @@ class Benchmark:
 
     def between(self) -> None:
         """From outside, so that it times any version: the whole command, less its steps."""
-        root, output = self.data_set(256, 128), self.new_folder()
+        root, output = self.sets.linked(256, 128), self.sets.new_folder()
         words = "model=alexnet", "data.crop=128", "batch_size=64", "epochs=10", "devices=1"
         command = [sys.executable, "-m", "trainer", *words, f"data.root={root}", f"output={output}"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
-            assert run.stderr
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as job:
+            assert job.stderr
             (start,) = [
-                time.perf_counter() for line in run.stderr if line.startswith(b"run folder")
+                time.perf_counter() for line in job.stderr if line.startswith(b"run folder")
             ]
         seconds = time.perf_counter() - start
         epochs = map(json.loads, (output / "metrics.jsonl").read_text().splitlines())
@@ -240,10 +171,10 @@ class Benchmark:
 
     def eval(self) -> None:
         for model in self.args.models:
-            output = self.new_folder()
+            output = self.sets.new_folder()
             trainer(
                 f"model={model}",
-                f"data.root={self.data_set(10)}",
+                f"data.root={self.sets.linked(10)}",
                 "batch_size=10",
                 "epochs=1",
                 f"output={output}",
@@ -253,7 +184,7 @@ class Benchmark:
             views = Inference([classifier], choose_runtime("auto", "fp32")).views_per_pass
             for crops in (1, 10):
                 batch = views // crops
-                root = self.data_set(
+                root = self.sets.linked(
                     10, batch * (20 if ON_GPU else 10 if model == "alexnet" else 2)
                 )
                 data = compose("eval", ["checkpoint=x", f"data.root={root}"])[0].data
@@ -268,7 +199,7 @@ class Benchmark:
                 self.compare(f"eval {model}, {crops} crops", sides)
 
     def loader(self) -> None:
-        root = self.data_set(1000, 250)
+        root = self.sets.linked(1000, 250)
         small, raw = (
             self.packed(root, "short_side=256", f"format={kind}") for kind in ("jpeg", "raw")
         )
@@ -306,14 +237,14 @@ class Benchmark:
                 )
 
     def cores(self) -> None:
-        root = self.data_set(1000)
+        root = self.sets.linked(1000)
         small = self.packed(root, "short_side=256")
         for name, source in (("files", root), ("JPEG pack of 256", small)):
             by_cores = {f"{count} cores": partial(loaded, source, cores=count) for count in (1, 2)}
             self.compare(f"trainer, {name}", by_cores)
 
     def pack(self) -> None:
-        many = self.data_set(5000)
+        many = self.sets.linked(5000)
         writers: dict[str, Callable[[], Timing]] = {"trainer": partial(self.packing, many, 5000)}
         if self.args.peers:
             output = f"--output={self.scratch / 'written.beton'}"
@@ -323,7 +254,7 @@ class Benchmark:
     def packing(self, root: Path, images: int) -> Timing:
         """Without the time to start, which the peer's figure leaves out too."""
         seconds = []
-        for source in (self.data_set(10), root):
+        for source in (self.sets.linked(10), root):
             start = time.perf_counter()
             self.packed(source, "short_side=256")
             seconds.append(time.perf_counter() - start)
@@ -334,7 +265,7 @@ class Benchmark:
 
             def ranks(count: int, *settings: str, batch: int = batch) -> Timing:
                 with on_cores(len(os.sched_getaffinity(0)) if ON_GPU else count):
-                    root = self.data_set(count * batch * (100 if ON_GPU else 3))
+                    root = self.sets.linked(count * batch * (100 if ON_GPU else 3))
                     return self.trained(
                         root, f"devices={count}", f"batch_size={count * batch}", *settings
                     )

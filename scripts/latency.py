@@ -9,28 +9,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import cycle
 from pathlib import Path
 
 import torch
+from photo_sets import PhotoSets
 from PIL import Image
 
 import trainer
-from trainer.data.contents import SETTLE_NANOSECONDS
 from trainer.ops.products import fast_products
-
-CLASSES = 10
-PER_CLASS = 1000
-
-
-def write_set(root: Path, photos: list[Path]) -> None:
-    """Each file gets its number as trailing bytes, so that none is a copy of another."""
-    sources = cycle(photos)
-    for number in range(CLASSES * PER_CLASS):
-        folder = root / f"class{number % CLASSES}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.jpg").write_bytes(next(sources).read_bytes() + b"%d" % number)
-    time.sleep(SETTLE_NANOSECONDS / 1e9)  # nothing is cached until the files have settled
 
 
 def children_cpu_seconds() -> float:
@@ -38,20 +24,17 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def time_inspect(photos: list[Path]) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch, "set")
-        write_set(root, photos)
-        size = sum(path.stat().st_size for path in root.rglob("*.jpg"))
-        command = [sys.executable, "-m", "trainer", "inspect", f"data.root={root}"]
-        environment = os.environ | {"XDG_CACHE_HOME": f"{scratch}/cache"}
-        for which in ("first", "second"):
-            cpu_before = children_cpu_seconds()
-            start = time.perf_counter()
-            subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
-            seconds = time.perf_counter() - start
-            cpu = children_cpu_seconds() - cpu_before
-            print(f"{which} inspect of {size / 1e6:.0f} MB: {seconds:.2f} s, {cpu:.2f} s of CPU")
+def time_inspect(root: Path, cache: Path) -> None:
+    size = sum(path.stat().st_size for path in root.rglob("*.jpg"))
+    command = [sys.executable, "-m", "trainer", "inspect", f"data.root={root}"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    for which in ("first", "second"):
+        cpu_before = children_cpu_seconds()
+        start = time.perf_counter()
+        subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - start
+        cpu = children_cpu_seconds() - cpu_before
+        print(f"{which} inspect of {size / 1e6:.0f} MB: {seconds:.2f} s, {cpu:.2f} s of CPU")
 
 
 def cpu_milliseconds(function: Callable[[], object]) -> float:
@@ -86,10 +69,10 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder with JPEG files")
     parser.add_argument("--checkpoint", default="pretrained:inceptionv3")
     args = parser.parse_args()
-    files = sorted(args.photos.rglob("*"))
-    photos = [path for path in files if path.suffix.lower() in (".jpg", ".jpeg")]
-    time_inspect(photos)
-    time_predict(args.checkpoint, photos[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        sets = PhotoSets(Path(scratch), args.photos)
+        time_inspect(sets.distinct(train=10_000, val=0) / "train", sets.new_folder())
+        time_predict(args.checkpoint, sets.photos[0])
 
 
 if __name__ == "__main__":
