@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from tests.data.layouts import tar
 from tests.data.sets import after_each_advice, build, counts, found, photo, rows
 from tests.photos import write
+from trainer.config.data import DataConfig
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.data.classes import matched
+from trainer.data.dataset import find_dataset
 from trainer.data.storage import read
 from trainer.system.errors import UserError
 
@@ -272,3 +274,87 @@ def test_webdataset_with_two_images_in_a_sample(tmp_path):
     assert after_each_advice(tmp_path) == ["train 0=1"] * 2
     index = found(tmp_path, image_column="right").splits["train"]
     assert read(index.locations(np.arange(1))[0]) == b"R"
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [1, 2], [2, 3]])
+def test_a_split_that_is_scored_alone_counts_from_1_as_the_training_split_does(root, labels):
+    build(root, "val/{0..2}.jpg", ("classes.txt", "ant\nbee\ncat\n"))
+    write(root / "train.csv", lines("", "{n}.jpg,{label}", [1, 2, 3] * 2))
+    write(root / "val.csv", lines("", "{n}.jpg,{label}", labels))
+    alone = find_dataset(DataConfig(root=str(root)), ("val",))
+    assert labelled(alone, "val") == [["ant", "bee", "cat"][label - 1] for label in labels]
+
+
+@pytest.mark.parametrize("name", ["train.csv", "trainval.csv", "labels.csv"])
+@pytest.mark.parametrize(
+    ("header", "marks"),
+    [
+        ("is_valid", "0 0 0 0 1 1"),
+        ("split", "train train train train val val"),
+        ("eval_set", "train train train train val val"),
+        ("train_val", "train train train train val val"),
+    ],
+)
+def test_a_column_divides_a_file_of_any_name(root, name, header, marks):
+    cells = [f"{label},{mark}" for label, mark in zip("ababab", marks.split(), strict=True)]
+    write(root / name, lines(f"file,label,{header}\n", "{n}.jpg,{label}", cells))
+    assert counts(found(root)) == "train a=2 b=2 | val a=1 b=1"
+
+
+def test_rows_that_train_csv_marks_for_validation_stay_in_its_folder(root):
+    build(root, "test/{0..5}.jpg")
+    write(root / "train.csv", lines("file,label,is_valid\n", "{n}.jpg,{label},{odd}", "aabbab"))
+    assert found(root).splits["val"].names() == [f"train/{n}.jpg" for n in (1, 3, 5)]
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+@pytest.mark.parametrize("place", ["picked.txt", "photos/picked.txt"])
+@pytest.mark.parametrize("key", ["root", "train"])
+def test_a_list_keeps_its_images_out_of_training_wherever_it_lies(tmp_path, split, place, key):
+    photos = build(tmp_path / "photos", "{a,b}/{0..3}.jpg")
+    listed = write(tmp_path / place, rows("a/0.jpg a", "b/0.jpg b"))
+    assert counts(found(**{key: photos, split: listed})) == f"train a=3 b=3 | {split} a=1 b=1"
+
+
+def test_trainval_loses_the_images_of_the_validation_list(tmp_path):
+    build(
+        tmp_path,
+        "images/{0..5}.jpg",
+        ("trainval.txt", lines("", "{n}.jpg {label}", "ababab")),
+        ("val.txt", lines("", "{n}.jpg {label}", "ab")),
+    )
+    assert counts(found(tmp_path)) == "train a=2 b=2 | val a=1 b=1"
+
+
+def test_plus_and_minus_are_two_classes(root):
+    write(root / "train.csv", lines("file,label\n", "{n}.jpg,{label}", "+-+-++"))
+    assert counts(found(root)) == "train +=4 -=2"
+
+
+def test_paths_of_another_machine_are_matched_among_many_folders_of_equal_names(tmp_path):
+    build(tmp_path, "images/c{0..11}/{0,1}.jpg")
+    listed = [f"/elsewhere/images/c{at}/{n}.jpg,k{at}" for at in range(12) for n in (0, 1)]
+    write(tmp_path / "train.csv", rows("file,label", *listed))
+    index = found(tmp_path).splits["train"]
+    pairs = {
+        (name, index.classes[at]) for name, at in zip(index.names(), index.labels, strict=True)
+    }
+    assert pairs == {(f"images/c{at}/{n}.jpg", f"k{at}") for at in range(12) for n in (0, 1)}
+
+
+@pytest.mark.parametrize("mark", ["val", "test"])
+def test_marked_rows_come_from_their_own_folder_only_if_their_names_repeat(tmp_path, mark):
+    build(tmp_path, f"images/{{train,{mark}}}/{{0..3}}.jpg")
+    for first_marked, folder in ((2, "train"), (0, mark)):
+        marked = f"{{{first_marked},{first_marked + 1}}}.jpg,a,{mark}"
+        text = rows("file,label,split", "0.jpg,a,train", "1.jpg,b,train", marked)
+        names = found(train=write(tmp_path / "train.csv", text)).splits[mark].names()
+        assert [name.split("/")[1] for name in names] == [folder] * 2
+
+
+def test_marked_rows_beside_a_validation_folder_are_left_out_with_a_note(root):
+    build(root, "val/{a,b}/9.jpg")
+    write(root / "train.csv", lines("file,label,is_valid\n", "{n}.jpg,{label},{odd}", "aabbab"))
+    dataset = found(root)
+    assert counts(dataset) == "train a=2 b=1 | val a=1 b=1"
+    assert "left out the rows that are marked val" in " ".join(dataset.notes)

@@ -48,9 +48,11 @@ def test_files_folders_globs_and_python_agree(trainer, finished_run, photos):
     folder = photos / "val/red"
     results = [
         trainer("predict", f"checkpoint={finished_run}", f"images={images}")
-        for images in (folder, f"{folder}/*.jpg", f"[{folder}/0.jpg,{folder}]")
+        for images in (folder, f"{folder}/*.jpg", f"[{folder}/0.jpg,{folder}]", f"{folder}/")
     ]
-    assert results == [package.load(finished_run).predict(folder)] * 3
+    model = package.load(finished_run)
+    assert results == [model.predict(folder)] * 4
+    assert model.predict(f"{photos}/val/**") == model.predict(photos / "val")
     assert [Path(item["path"]).name for item in results[0]] == ["0.jpg", "1.jpg", "2.jpg"]
     for item in results[0]:
         assert item["probabilities"] == sorted(item["probabilities"], reverse=True)

@@ -169,3 +169,28 @@ def test_split_settles_what_cannot_be_told(knows_names):
     assert scored("d", [record], "val") == run.val
     assert scored("d", [record], "train") == run.train
     assert scored("d", [record], "test") == everything("d")
+
+
+@pytest.mark.parametrize("with_val", [False, True])
+def test_the_training_split_is_all_copies_however_little_of_it_was_recorded(size, with_val):
+    write_set("d/train")
+    if with_val:
+        write_set("d/val", 3, tag="val")
+    data, records = DataConfig(root="d"), [Run("d").record]
+    assert select_images(data, ["a", "b"], records, "train").copies.all()
+    assert not select_images(data, ["a", "b"], records, "val").copies.any()
+
+
+def test_starting_from_a_sampled_record_says_when_the_score_may_be_too_high(monkeypatch, capsys):
+    write_set("d")
+    write_set("new", tag="new")
+    shutil.copytree("d", "renamed")
+    for path in list(Path("renamed").rglob("*.jpg")):
+        path.rename(path.with_stem(f"x{path.stem}"))
+    with monkeypatch.context() as patch:
+        patch.setattr(splits, "SEARCH_LIMIT", 10)
+        patch.setattr(splits, "SAMPLE", 8)
+        record = Run("d").record
+    for root, is_suspect in (("d", False), ("new", False), ("renamed", True)):
+        open_splits(DataConfig(root=root)).inheriting(record)
+        assert ("may be too high" in capsys.readouterr().err) == is_suspect

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from trainer.data.codecs.decode import Unreadable
 from trainer.data.index import Index, Rows
+from trainer.data.layouts.tree import SETTLE_NANOSECONDS, stamp
 from trainer.data.pack.pack_format import source_digests
 from trainer.data.storage import Location, read
 from trainer.system.console import progress
@@ -26,8 +27,6 @@ Mask = NDArray[np.bool_]
 
 # The content of an empty or unreadable file. It is a copy of nothing.
 UNKNOWN = 0
-# Some file systems count time in steps of 2 s, so a second change within one would leave no trace.
-SETTLE_NANOSECONDS = 2_000_000_000
 CHUNK = 256
 MAX_THREADS = 16
 # An image's place and its file's stamp, both hashed, and the content that was read there.
@@ -131,13 +130,10 @@ def _hashed(*values: object) -> int:
 
 def _stamp(path: str) -> int:
     """Changes on any write, because no program can set ctime back. 0 if it cannot be trusted."""
-    try:
-        status = os.stat(path)
-    except OSError:
+    found = stamp(path)
+    if not found or found[0] > time.time_ns() - SETTLE_NANOSECONDS:
         return 0
-    if status.st_ctime_ns > time.time_ns() - SETTLE_NANOSECONDS:
-        return 0
-    return _hashed(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return _hashed(*found)
 
 
 def _content(location: Location) -> int:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from trainer.data.builtin.imagenet import WNIDS, wnid_of
 from trainer.data.index import Index
@@ -33,6 +34,12 @@ def is_numbered(index: Index) -> bool:
     return all(name.isdecimal() for name in index.classes)
 
 
+class Names(NamedTuple):
+    by_label: dict[int, str]
+    source: str
+    by_position: bool = False  # the file gives no numbers, so they may count from 0 or from 1
+
+
 @dataclass(frozen=True)
 class Namer:
     read: Callable[[str], Index | None]
@@ -50,15 +57,15 @@ class Namer:
         assert index is not None
         if not is_numbered(index):
             return index
-        names, source = self._names(index, whole=split == "train")
+        names, source, by_position = self._names(index, whole=split == "train")
         has_metadata = bool(index.numbering) and index.storage in ("tar", "parquet")
         is_settled = source != OWN_NAMES or has_metadata
+        may_count_from_1 = by_position and 0 in names and min(map(int, index.classes)) > 0
         # Another split may lack some classes, so the training split has the last word.
-        train = (
-            self.read("train") if split != "train" and (follow_train or not is_settled) else None
-        )
+        needs_train = follow_train or not is_settled or may_count_from_1
+        train = self.read("train") if split != "train" and needs_train else None
         if train and is_numbered(train):
-            names, source = self._names(train, whole=True)
+            names, source, _ = self._names(train, whole=True)
         elif (
             train and not is_settled and index.numbering is not None and len(train.classes) == 1000
         ):
@@ -71,25 +78,24 @@ class Namer:
         index = index.renamed([names[int(label)] for label in index.classes])
         return noted(index, f"integer labels are named by {source}")
 
-    def _names(self, index: Index, whole: bool) -> tuple[dict[int, str], str]:
+    def _names(self, index: Index, whole: bool) -> Names:
         """`whole` says that every class has an image here, as in a training split."""
         numbers = {int(name) for name in index.classes}
-        if found := self._find_file(index):
-            tree, path = found
-            source = str(tree.root / path)
-            names = self._read_file(tree, path, numbers if whole else None)
+        if file := self._find_file(index):
+            found = self._read_file(*file, numbers, whole)
         else:
-            names = {int(number): name for number, name in (index.numbering or {}).items()}
-            source = OWN_NAMES
+            own = {int(number): name for number, name in (index.numbering or {}).items()}
+            found = Names(own, OWN_NAMES)
+        names, source, _ = found
         is_imagenet = len(names) == 1000 and names.get(0, "").lower().startswith("tench")
         if is_imagenet or (not names and numbers == set(range(1000))):
-            return dict(enumerate(WNIDS)), "ImageNet's 1000 sorted wnids"
+            return Names(dict(enumerate(WNIDS)), "ImageNet's 1000 sorted wnids")
         for name, count in Counter(names.values()).items():
             if count > 1:
                 raise UserError(
                     f"{source} gives {count} labels the name '{name}'; make them differ"
                 )
-        return names, source
+        return found
 
     def _find_file(self, index: Index) -> tuple[Tree, str] | None:
         if self.names_file:
@@ -100,17 +106,22 @@ class Namer:
                 return tree, path
         return None
 
-    def _read_file(self, tree: Tree, path: str, numbers: set[int] | None) -> dict[int, str]:
+    def _read_file(self, tree: Tree, path: str, numbers: set[int], whole: bool) -> Names:
         lines = [line.strip().rstrip(",;\t") for _, line in read_lines(tree, path)]
+        by_position = False
         if self.as_released:
             names = released.read_names(lines)
         elif path.lower().endswith(".json"):
             names = _json_names(
                 tree.root / path, "\n".join(line for _, line in read_lines(tree, path))
             )
+        elif numbered := _numbered_names(lines):
+            names = numbered
         else:
-            names = _numbered_names(lines) or _listed_names(tree.root / path, lines, numbers)
-        return {number: _class_name(name) for number, name in names.items()}
+            names = _listed_names(tree.root / path, lines, numbers, whole)
+            by_position = True
+        names = {number: _class_name(name) for number, name in names.items()}
+        return Names(names, str(tree.root / path), by_position)
 
 
 def _numbered_names(lines: list[str]) -> dict[int, str] | None:
@@ -128,19 +139,18 @@ def _numbered_names(lines: list[str]) -> dict[int, str] | None:
     return None
 
 
-def _listed_names(path: Path, lines: list[str], numbers: set[int] | None) -> dict[int, str]:
+def _listed_names(path: Path, lines: list[str], numbers: set[int], whole: bool) -> dict[int, str]:
     """Line N names label N. A title line would shift every name, so the count is checked."""
-    if numbers is not None:
-        spare = len(lines) - (max(numbers) + 1)
-        if spare == -1 and numbers == set(range(1, len(lines) + 1)):
-            return dict(enumerate(lines, 1))
-        # Many more names than labels, or nothing but wnids, mean a part of a larger set.
-        is_part = spare > HEADING_LINES or (spare > 0 and all(map(wnid_of, lines)))
-        if spare and not is_part:
-            raise UserError(
-                f"{path} has {len(lines)} names, but the labels run from 0 to {max(numbers)}; "
-                "give one name for each, or start each line with its number"
-            )
+    spare = len(lines) - (max(numbers) + 1)
+    if spare == -1 and 0 not in numbers and (len(numbers) == len(lines) or not whole):
+        return dict(enumerate(lines, 1))
+    # Many more names than labels, or nothing but wnids, mean a part of a larger set.
+    is_part = spare > HEADING_LINES or (spare > 0 and all(map(wnid_of, lines)))
+    if whole and spare and not is_part:
+        raise UserError(
+            f"{path} has {len(lines)} names, but the labels run from 0 to {max(numbers)}; "
+            "give one name for each, or start each line with its number"
+        )
     return dict(enumerate(lines))
 
 

@@ -63,6 +63,10 @@ def select_images(
         # A few hits in a sample would pass for the number of copies.
         if record.coverage is Coverage.ALL or len(record.validated):
             copies |= pool.trained_on(record)
+        may_be_training_split = split == "train" or (split and stored != "train")
+        is_sample = record.coverage is Coverage.SAMPLE
+        if is_sample and may_be_training_split and pool.is_training_data(record):
+            copies |= ~pool.held_out(record)  # the sample stands for the whole split
     index = _with_former_names(pool, records[0], known)
     chosen = classes.matched(index.select(rows), known, "the checkpoint")
     present = set(classes.spelt_as(index.classes, known))
@@ -72,10 +76,12 @@ def select_images(
 
 def open_trained_on(data: DataConfig, record: DataRecord) -> Index:
     """The training split, without the images that the run is known to have held out."""
-    dataset, stored = _open(data, "train")
+    dataset = find_dataset(data, ("train",))
+    if "train" not in dataset.splits:
+        raise UserError(f"{dataset.root} has no training split; name the images with data.train=")
     for line in describe(dataset):
         say(line)
-    pool = Pool(dataset.splits[stored])
+    pool = Pool(dataset.splits["train"])
     held_out = pool.held_out(record)
     return pool.index if held_out.all() else pool.index.select(~held_out)
 

@@ -95,12 +95,26 @@ class Splits:
         """For a new run that starts from weights which were trained on `earlier`'s images."""
         seen = np.concatenate([self.inherited, earlier.trained, earlier.inherited])
         splits = replace(self, inherited=np.unique(seen))
-        if added := int(splits.val_copies.sum() - self.val_copies.sum()):
+        if self._may_validate_on(earlier):
+            say(
+                "copies: the starting weights were trained on some of these images and record only "
+                "a sample of them, so the score may be too high; give new images as data.val="
+            )
+        elif added := int(splits.val_copies.sum() - self.val_copies.sum()):
             say(
                 f"copies: the starting weights were trained on {added:,} of the {len(self.val):,} "
                 f"validation images; {_consequence(splits.val_copies)}"
             )
         return splits
+
+    def _may_validate_on(self, earlier: DataRecord) -> bool:
+        """Whether its sample suggests that `earlier` trained on unlisted validation images."""
+        train, val = self.train_contents, self.val_contents
+        if earlier.coverage is not Coverage.SAMPLE or train is None or val is None:
+            return False
+        is_its_own = among(val, earlier.validated) | earlier.held_out.find(self.val)
+        drawn_from = np.concatenate([train, val]) if self.val.held_out else val
+        return not is_its_own.all() and bool(among(drawn_from, earlier.trained).any())
 
     def record(self) -> dict[str, Any]:
         """The checkpoint's `data_record`."""

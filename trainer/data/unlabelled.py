@@ -27,10 +27,10 @@ def image_paths(pattern: str) -> list[str]:
     paths: list[str] = []
     for match in [pattern] if is_literal else sorted(glob.glob(pattern, recursive=True)):
         if os.path.isdir(match):
-            paths += Tree(Path()).images(match)
+            paths += Tree(Path()).images(match.rstrip("/") or "/")
         elif is_literal or IMAGE_NAME.search(match):
             paths.append(match)
     if not paths:
         problem = "holds no images" if is_literal else "matches nothing"
         raise UserError(f"images={pattern} {problem}")
-    return paths
+    return list(dict.fromkeys(paths))  # ** matches a folder, and then all that is in it

@@ -20,14 +20,12 @@ from trainer.config.data import DataConfig
 from trainer.data.codecs.heic import HEIC_ADVICE, HEIC_SUFFIXES, heic_available
 from trainer.data.index import Index
 from trainer.data.layouts.plan import Plan, given_paths, make_plan
-from trainer.data.layouts.tree import Stamp, stamp
+from trainer.data.layouts.tree import SETTLE_NANOSECONDS, Stamp, stamp
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write, cache_folder
 
 # Raise this when a reader's results change.
-CACHE_VERSION = 4
-# Some file systems count time in steps of 2 s: a second change within one would leave no trace.
-SETTLE_NANOSECONDS = 2_000_000_000
+CACHE_VERSION = 5
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,14 @@ _SPLIT = re.compile(r"(data)?(split|set|subset)|partition|phase|usage|stage|mode
 _NOT_LABEL = re.compile(
     r"width|height|(roi|bbox)?[xy](min|max|\d)|text|caption|url|unnamed\d|index"
 )
+# Columns of true and false, with the split that true stands for.
+_FLAG_COLUMNS = {
+    "isvalid": "val",
+    "isval": "val",
+    "istest": "test",
+    "istrain": "train",
+    "istraining": "train",
+}
 _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -98,7 +106,7 @@ class Columns:
     def _is_split(self, column: int) -> bool:
         values = sorted(set(self.values[column]) - {""})
         name = _squeezed(self.header[column])
-        if name in ("isvalid", "isval", "istest", "istrain", "istraining"):
+        if name in _FLAG_COLUMNS:
             return None not in map(_flag, values)
         if _SPLIT.fullmatch(name):
             return any(map(words.split_of, values))
@@ -107,7 +115,7 @@ class Columns:
     def split_named(self, value: str) -> str | None:
         """The split that a value of the split column stands for."""
         assert self.split is not None
-        flagged = words.split_of(_squeezed(self.header[self.split]).removeprefix("is"))
+        flagged = _FLAG_COLUMNS.get(_squeezed(self.header[self.split]))
         if not flagged:
             groups = words.by_split({value, *self.values[self.split]})
             return next((split for split, names in groups.items() if value in names), None)

@@ -48,8 +48,9 @@ def noted(index: Index, *notes: str) -> Index:
 
 def without_missing(index: Index) -> Index:
     known = [name for name in index.classes if not is_missing(name)]
-    if known == ["1"] and "-1" in index.classes:  # The two classes of a binary task.
-        known = ["-1", "1"]
+    for positive, negative in (("1", "-1"), ("+", "-")):  # The two classes of a binary task.
+        if known == [positive] and negative in index.classes:
+            known = sorted([positive, negative])
     if known == index.classes:
         return index
     index = index.renamed(index.classes, known)

@@ -47,11 +47,28 @@ class Listing:
         self.columns = Columns(self.where, shape.header, self.rows, shape.image)
 
     def _find(self, cells: list[str], split: str | None) -> list[str]:
+        # train.csv may mark some of train/ for validation, while test/ has files of the same names.
+        if (
+            split != self.split
+            and self._marks_rows_of_train
+            and (paths := self._find(cells, "train"))
+        ):
+            return paths
         if split not in self._locators:
             self._locators[split] = Locator(self.tree, self.scope, self.path, split)
         locator = self._locators[split]
         path = locator.direct(cells[self.shape.image])
         return [path] if path else locator.anywhere(cells[self.shape.image], cells)
+
+    @cached_property
+    def _marks_rows_of_train(self) -> bool:
+        """Not if one name is listed under two splits, which then have folders of their own."""
+        if self.columns.split is None or not words.split_of(self.path) == self.split == "train":
+            return False
+        listed = {
+            (cells[self.shape.image], self._split_of(cells)) for _, cells in self.shape.rows()
+        }
+        return len(listed) == len({name for name, _ in listed})
 
     @cached_property
     def folder_classes(self) -> list[str] | None:

@@ -8,6 +8,9 @@ from trainer.data.layouts import words
 from trainer.data.layouts.tree import IMAGE_NAME, Tree, join
 from trainer.data.layouts.words import folded
 
+# Where more folders hold a name, as when each class numbers its files, a row's path is looked up.
+FEW_FOLDERS = 8
+
 
 def _image_id(name: str) -> str:
     """Without its extension, letter case, or the leading zeros that a spreadsheet drops."""
@@ -34,6 +37,8 @@ class Locator:
         self._folders = cache(self._find_folders)
         self._exact = cache(lambda folder: set(tree.children(folder).images))
         self._by_id = cache(self._list_ids)
+        self._parts = cache(self._split_folder)
+        self._ending_in = cache(lambda listed: self._that_end_in(listed, self._searched))
 
     def direct(self, cell: str) -> str | None:
         """The image at that path, from the split's folder, the table's, the scope or images/."""
@@ -64,14 +69,14 @@ class Locator:
 
     def anywhere(self, cell: str, row: Sequence[str] = ()) -> list[str]:
         """The images of that name at any depth. Other cells of the `row` may name their folder."""
-        *listed, name = [folded(part) for part in cell.replace("\\", "/").split("/")]
-        listed = [part for part in listed if part not in ("", ".", "..")]
+        *parts, name = [folded(part) for part in cell.replace("\\", "/").split("/")]
+        listed = tuple(part for part in parts if part not in ("", ".", ".."))
         key = _image_id(name)
-        folders = [
-            folder
-            for folder in self._everywhere.get(key, ())
-            if name and all(a == b for a, b in zip(listed[::-1], self._parts(folder)[::-1]))  # noqa: B905
-        ]
+        folders = self._everywhere.get(key, []) if name else []
+        if listed and len(folders) > FEW_FOLDERS:
+            folders = [folder for folder in self._ending_in(listed) if key in self._by_id(folder)]
+        else:
+            folders = self._that_end_in(listed, folders)
         if len(folders) > 1:
             cells = set(map(folded, row))
             scores = [self._preference(folder, cells) for folder in folders]
@@ -79,7 +84,14 @@ class Locator:
             folders = [path for path, score in zip(folders, scores, strict=True) if score == best]
         return [join(folder, _closest(self._by_id(folder)[key], name)) for folder in folders]
 
-    def _parts(self, folder: str) -> list[str]:
+    def _that_end_in(self, listed: tuple[str, ...], folders: list[str]) -> list[str]:
+        return [
+            folder
+            for folder in folders
+            if all(a == b for a, b in zip(listed[::-1], self._parts(folder)[::-1], strict=False))
+        ]
+
+    def _split_folder(self, folder: str) -> list[str]:
         parts = folded(folder[len(self.scope) :]).split("/")
         return [part for part in parts if part and not part.endswith(".zip")]
 
@@ -95,14 +107,18 @@ class Locator:
         return next(filter(None, map(words.split_of, parts)), None)
 
     @cached_property
-    def _everywhere(self) -> dict[str, list[str]]:
+    def _searched(self) -> list[str]:
         folders = [path for path in self.tree.walk(self.scope) if self.tree.children(path).images]
         # Files are often numbered alike in every split, so a split with a folder keeps to it.
         own = [path for path in folders if self.split and self._split_of(path) == self.split]
         if len({self._split_of(path) for path in folders} - {None}) > 1:
-            folders = own or folders
+            return own or folders
+        return folders
+
+    @cached_property
+    def _everywhere(self) -> dict[str, list[str]]:
         places: dict[str, list[str]] = {}
-        for folder in folders:
+        for folder in self._searched:
             for key in self._by_id(folder):
                 places.setdefault(key, []).append(folder)
         return places

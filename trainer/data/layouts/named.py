@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from trainer.config.data import DataConfig
@@ -16,6 +16,7 @@ from trainer.data.layouts import (
     webdataset,
     words,
 )
+from trainer.data.layouts.labels import noted
 from trainer.data.layouts.listing import Listing
 from trainer.data.layouts.source import Ambiguous, Source, is_inside, option, some
 from trainer.data.layouts.tree import Tree
@@ -90,6 +91,10 @@ def folder_source(context: Context, scope: str, folder: str, split: str) -> Sour
     return folders.source(tree, holder, level=context.level)
 
 
+def _with_note(source: Source, note: str) -> Source:
+    return replace(source, read=lambda: noted(source.read(), note))
+
+
 class NamedSplits:
     """`base` holds the split folders. It differs from `scope` only in Kaggle's ImageNet."""
 
@@ -100,6 +105,8 @@ class NamedSplits:
         self.base = ilsvrc.kaggle_base(self.tree, scope) or scope
         paths = [path for path in self.tree.subfolders(self.base) if words.split_of(path)]
         self.folders = words.by_split(filter(self._may_be_split, paths))
+        # The splits that a column of the training split's label file marks.
+        self._marked: dict[str | None, Source] = {}
 
     def _may_be_split(self, folder: str) -> bool:
         if not self.context.is_free(folder) or masks.is_mask_folder(self.tree, folder):
@@ -149,7 +156,7 @@ class NamedSplits:
             if split in self.context.given:
                 continue
             try:
-                source = self._source(split)
+                source = self._source(split) or self._marked.get(split)
             except UserError as error:
                 # Training needs no test split, so a doubt about one does not stop it.
                 if split != "test":
@@ -161,6 +168,10 @@ class NamedSplits:
                 continue
             if source:
                 found[split] = source
+        for split in ("val", "test"):
+            if split in self._marked and found.get(split) is not self._marked[split]:
+                note = f"left out the rows that are marked {split}, as another {split} split exists"
+                found["train"] = _with_note(found["train"], note)
         return found
 
     def _source(self, split: str) -> Source | None:
@@ -201,6 +212,10 @@ class NamedSplits:
         if split == "train":
             self.context.train_name = listing.path
             self.context.leader = listing
+            marked = {} if listing.columns.split is None else listing.sources()
+            if "train" in marked and len(marked) > 1:
+                self._marked = marked
+                return marked["train"]
         return listing.source(split)
 
     def _best_listing(

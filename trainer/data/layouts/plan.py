@@ -7,9 +7,10 @@ from pathlib import Path
 from trainer.config.data import DataConfig
 from trainer.data.index import Index
 from trainer.data.layouts import folders, parquet, prefixes, refusals, tables, webdataset, words
+from trainer.data.layouts.apart import kept_apart
 from trainer.data.layouts.given import folders_above, given_sources
 from trainer.data.layouts.named import SHARD_SUFFIXES, Context, NamedSplits
-from trainer.data.layouts.search import Reading, kept_apart, search
+from trainer.data.layouts.search import Reading, search
 from trainer.data.layouts.source import Source
 from trainer.data.layouts.tree import Stamp, Tree, enclosing_zip, open_tree
 from trainer.data.layouts.unused import doubts, unused
@@ -54,6 +55,8 @@ class _Planner:
             raise UserError(f"data.root={root} does not exist")
         self.context = Context(tree, data, set(given_paths(data)))
         self.sources: dict[str, Source] = {}
+        # The folder that each split's paths start from.
+        self.roots = dict.fromkeys(words.SPLITS, tree.root)
         self.unsplit = False
         self.used: list[str] = []
         self.folders = [str(root)] if root else []
@@ -102,6 +105,7 @@ class _Planner:
                 continue
             self.context.level, self.context.leader = context.level, context.leader
             self.context.train_classes = context.train_classes
+            self.roots |= dict.fromkeys({split, *found.keys() - self.sources.keys()}, tree.root)
             self.sources = found | self.sources | {split: found[split]}
             paths = [used for source in found.values() for used in source.paths]
             self.places += [str(tree.root / used) for used in paths]
@@ -126,9 +130,6 @@ class _Planner:
         found = {split: source for split, source in found.items() if split not in self.sources}
         self.used += [path for source in found.values() for path in source.paths]
         self.sources |= found
-        given = given_paths(self.data).values()
-        if given and all(self._in_root(path) is not None for path in given):
-            self.sources = kept_apart(self.sources)
 
     def _beside_train(self) -> dict[str, Source]:
         """Splits that are named as such, beside the given training split or above it."""
@@ -187,6 +188,8 @@ class _Planner:
             if getattr(self.data, key) is not None and not has_columns and not is_level:
                 raise UserError(f"data.{key} is set, but the data has no label file; remove it")
         sources = {split: self.sources[split] for split in words.SPLITS if split in self.sources}
+        if given_paths(self.data):  # the search has done so for what it found
+            sources = kept_apart(sources, self.roots)
         left = unused(context, self.start, set(self.used)) if self.root else []
         is_unsplit = self.unsplit and len(sources) == 1
         return Plan(sources, is_unsplit, left, list(dict.fromkeys(self.folders)), self.places)

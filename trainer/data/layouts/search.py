@@ -14,8 +14,9 @@ that selects each.
 from dataclasses import dataclass
 
 from trainer.data.layouts import folders, matlab, refusals, tables, whole_table, words
+from trainer.data.layouts.apart import kept_apart
 from trainer.data.layouts.named import Context, NamedSplits, shard_files, shard_source
-from trainer.data.layouts.source import Ambiguous, Source, filtered, is_inside, some
+from trainer.data.layouts.source import Ambiguous, Source, is_inside, some
 from trainer.data.layouts.survey import Survey, open_zips, wraps_classes
 
 DEEPEST = 8
@@ -55,29 +56,7 @@ def search(context: Context, folder: str, depth: int = 0) -> Reading | None:
         rest = whole.sources().get(None) if whole else _remaining_classes(context, named, sources)
         sources = sources | {"train": rest} if rest else sources
     refusals.check_validation_labels(named, sources)
-    return Reading(kept_apart(sources), folder)
-
-
-def kept_apart(sources: dict[str, Source]) -> dict[str, Source]:
-    """A list may pick its images from among all. Those are then no training images."""
-    train = sources.get("train")
-    if train is None or (train.is_table and words.split_of(train.paths[0])):
-        return sources
-    lists = [
-        source
-        for split, source in sources.items()
-        if split != "train"
-        and source.is_table
-        and source.paths[0] != train.paths[0]
-        and any(is_inside(a, b) or is_inside(b, a) for a in source.paths for b in train.paths)
-    ]
-    if not lists:
-        return sources
-
-    def listed() -> list[str]:
-        return [name for source in lists for name in source.read().names()]
-
-    return sources | {"train": filtered(train, listed, keep=False)}
+    return Reading(kept_apart(sources, dict.fromkeys(sources, tree.root)), folder)
 
 
 def _wrapped_training(named: NamedSplits, sources: dict[str, Source]) -> dict[str, Source]:

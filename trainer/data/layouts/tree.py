@@ -26,6 +26,8 @@ MENTIONS_IMAGE = re.compile(EXTENSION + r"\b", re.IGNORECASE)
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"}
 # A folder that begins with this many other files, as one of annotations does, has no images.
 SEARCHED_FILES = 20_000
+# Some file systems count time in steps of 2 s: a second change within one would leave no trace.
+SETTLE_NANOSECONDS = 2_000_000_000
 
 Stamp = list[int] | None
 
