@@ -167,6 +167,7 @@ UNTIDY = {
     "text": lambda data: data[:-2] + b"made by a camera " * 4 + data[-2:],
     "a few bytes": lambda data: data[:-2] + bytes(range(200, 212)) + data[-2:],
     "a trailer": lambda data: data + bytes(range(256)),
+    "both": lambda data: data[:-2] + bytes(range(200, 212)) + data[-2:] + bytes(256),
     "a new JFIF": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\3", 1),
 }
 

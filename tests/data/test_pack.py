@@ -275,3 +275,38 @@ def test_the_advice_to_pack_an_old_pack_again_loses_no_detail(old_pack, trainer,
         f"train/small/{number}.jpg" for number in range(2)
     ]
     assert records("val") == records("val", output)
+
+
+def test_images_that_were_away_for_a_while_are_packed_on_the_next_try(pack, monkeypatch):
+    pack("output=whole")
+    encode = pack_writer.encode_all
+
+    def failing(encoding, split, locations):
+        results = encode(encoding, split, locations)
+        if len(locations) == 16 and "/b/" not in locations[0].path:
+            return [(b"", "input/output error"), *results[1:]]
+        if len(locations) > 1:
+            raise KeyboardInterrupt
+        return results
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pack_writer, "encode_all", failing)
+        pack()
+    assert np.fromfile("pack/train.journal", pack_writer.JOURNAL)["unreadable"].sum() == 2
+    assert pack()["unreadable"] == []
+    assert records("train") == records("train", "whole")
+
+
+def test_a_pack_of_32_bit_images_opens(trainer):
+    for number in range(8):
+        grey = textured(24, 24, number)[..., 0].astype(np.int32) << 12
+        write(Path("deep", "ab"[number % 2], f"{number}.tif"), encoded(grey, "TIFF"))
+    trainer("pack", "data.root=deep", "output=pack", "data.workers=0")
+    assert measure_white_level(pack_format.read(Path("pack"), "train")) == 2**20 - 1
+
+
+def test_a_pack_of_the_first_release_still_matches_a_source_with_a_damaged_photo(pack, released):
+    data = encoded(textured(200, 200), quality=100)
+    write(Path("source/train/a/hurt.jpg"), data[:3000] + data[7000:])
+    released("pack", "data.root=source", "output=pack", "short_side=48", "data.workers=0")
+    assert pack()["images"] == {"train": 43, "val": 4}

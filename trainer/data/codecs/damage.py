@@ -95,7 +95,8 @@ def _without_stray_bytes(data: bytes, report: str) -> Iterator[bytes]:
         if count > FEW_BYTES:
             is_stray = is_padding
         else:
-            is_stray = (is_padding or marker == END_OF_IMAGE) and ZEROED_BLOCK not in data
+            has_zeros = ZEROED_BLOCK in data[: data.find(END_OF_IMAGE, end)]  # not in a trailer
+            is_stray = (is_padding or marker == END_OF_IMAGE) and not has_zeros
         was_decoded = len(set(data[start - OVERLAP : start + 1])) == 1
         if is_stray and not was_decoded:
             yield data[:start] + data[end:]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
 from trainer.data.index import Index, Rows
+from trainer.data.layouts.words import SPLITS
 from trainer.data.loading.feed import IGNORED, TrainingBatch, training_batches
 from trainer.data.loading.gpu_check import gpu_decoding_fault
 from trainer.data.loading.host_floats import HostNormalizer
@@ -20,7 +21,6 @@ from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.source import open_source, wants_gpu_decoding
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.unreadable import UnreadableFiles, failed_rows
-from trainer.data.pack.pack_format import SPLITS
 from trainer.data.sampler import Sampler
 from trainer.data.splits import open_splits, open_test
 from trainer.data.transforms.augmenter import Augmenter

@@ -50,7 +50,7 @@ def _matches(encoding: Encoding, location: Location, checksum: int) -> bool:
         data = read(location)
         if xxh3_64_intdigest(data) == checksum:
             return True
-        pixels = encoding.shrunk(open_photo(data))
+        pixels = encoding.shrunk(open_photo(data, known_sound=True))  # it looked for no damage
         is_raw = encoding.format == "raw"
         record = encode_raw(pixels) if is_raw else encode_tiled(pixels, encoding.quality)
     return xxh3_64_intdigest(record) == checksum

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.index import Index
+from trainer.data.layouts.words import SPLITS
 from trainer.data.storage import forget_open_files
 from trainer.system.errors import UserError
 
 NEWEST_FORMAT = 2
 MANIFEST = "pack.json"
 KIND = "trainer pack"
-SPLITS = ("train", "val", "test")
+# Pillow's deepest samples are signed 32-bit integers.
+LARGEST_WHITE_LEVEL = 2**31 - 1
+_REPAIR = "delete the pack and pack again"
 
 
 def format_for(white_level: int) -> int:
@@ -24,7 +27,7 @@ def format_for(white_level: int) -> int:
 
 
 def read_manifest(root: Path) -> dict[str, Any]:
-    damaged = UserError(f"{root / MANIFEST} is missing, damaged or not a pack's; pack again")
+    damaged = UserError(f"{root / MANIFEST} is missing, damaged or not a pack's; {_REPAIR}")
     try:
         manifest = json.loads((root / MANIFEST).read_bytes())
         kind = manifest["kind"]
@@ -58,7 +61,7 @@ def read(root: Path, split: str) -> Index | None:
     for name, size in manifest["bytes"].items():
         if not (root / name).is_file() or (root / name).stat().st_size != size:
             raise UserError(
-                f"{root / name} is missing or has the wrong size; copy or pack it again"
+                f"{root / name} is missing or has the wrong size; copy it again, or {_REPAIR}"
             )
     if f"{split}.index" not in manifest["bytes"]:
         return None
@@ -68,7 +71,8 @@ def read(root: Path, split: str) -> Index | None:
 
 def stored_white_level(root: Path) -> int:
     """The sample that became 255 in the pack's deep training images."""
-    return _stored_number(root, read_manifest(root).get("white_level", FULL_RANGE), FULL_RANGE)
+    level = read_manifest(root).get("white_level", FULL_RANGE)
+    return _stored_number(root, level, LARGEST_WHITE_LEVEL)
 
 
 def stored_quality(index: Index) -> int:
@@ -78,7 +82,7 @@ def stored_quality(index: Index) -> int:
 
 def _stored_number(root: Path, value: object, largest: int) -> int:
     if not isinstance(value, int) or not 0 < value <= largest:
-        raise UserError(f"{root / MANIFEST} is damaged; pack again")
+        raise UserError(f"{root / MANIFEST} is damaged; {_REPAIR}")
     return value
 
 
@@ -103,5 +107,5 @@ def source_digests(index: Index) -> NDArray[np.uint64] | None:
             places = np.searchsorted(stored["offsets"], index.table["offset"][has_bytes])
             found[has_bytes] = stored["digests"][places]
     except Exception as error:  # zipfile and NumPy each have their own
-        raise UserError(f"{path} is missing or damaged ({error}); pack again") from None
+        raise UserError(f"{path} is missing or damaged ({error}); {_REPAIR}") from None
     return found

@@ -12,7 +12,8 @@ import numpy as np
 import xxhash
 
 from trainer.data import contents
-from trainer.data.index import Index
+from trainer.data.index import Index, Rows
+from trainer.data.layouts.words import SPLITS
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.data.loading.workers import Workers
 from trainer.data.pack import first_release, pack_format
@@ -120,7 +121,7 @@ class PackWriter:
         return UserError(f"{self.folder} holds a pack {what}; delete it or change output=")
 
     def _remove_records(self) -> None:
-        for split in pack_format.SPLITS:
+        for split in SPLITS:
             for kind in ("journal", "images", "index"):
                 (self.folder / f"{split}.{kind}").unlink(missing_ok=True)
 
@@ -146,7 +147,10 @@ class PackWriter:
         images = self.folder / f"{split}.images"
         journal = self.folder / f"{split}.journal"
         unreadable = UnreadableFiles(source, self.limit)
-        done = _recover(images, journal)
+        done = _whole_entries(images, journal)
+        done = done[: self._first_readable(split, source, np.flatnonzero(done["unreadable"]))]
+        os.truncate(images, done["size"].sum())
+        os.truncate(journal, done.nbytes)
         unreadable.add(dict.fromkeys(np.flatnonzero(done["unreadable"]).tolist(), "unreadable"))
         starts = range(len(done), len(source), CHUNK)
         chunks = (np.arange(start, min(start + CHUNK, len(source))) for start in starts)
@@ -170,6 +174,12 @@ class PackWriter:
             os.fsync(data.fileno())
         self._write_index(split, source, np.fromfile(journal, JOURNAL))
         return unreadable.paths()
+
+    def _first_readable(self, split: str, source: Index, failed: Rows) -> int | None:
+        """A drive that went away for a while must not cost the pack its images."""
+        calls = ((self.encoding, split, [location]) for location in source.locations(failed))
+        retried = zip(failed.tolist(), self.workers.map(encode_all, calls), strict=True)
+        return min((row for row, [(_, why)] in retried if not why), default=None)
 
     def _write_index(self, split: str, source: Index, journal: np.ndarray) -> None:
         table = source.table.copy()
@@ -195,8 +205,8 @@ class PackWriter:
             packed.save(file)
 
 
-def _recover(images: Path, journal: Path) -> np.ndarray:
-    """Cut both files back to the last record that reached the disk whole."""
+def _whole_entries(images: Path, journal: Path) -> np.ndarray:
+    """The journal, up to the last record that reached the disk whole."""
     with images.open("a+b") as data, journal.open("a+b") as log:
         data.seek(0)
         log.seek(0)
@@ -207,8 +217,6 @@ def _recover(images: Path, journal: Path) -> np.ndarray:
             if xxhash.xxh3_64_intdigest(data.read(size)) != checksum:
                 break
             whole += 1
-        data.truncate(int(entries["size"][:whole].sum()))
-        log.truncate(whole * JOURNAL.itemsize)
     return entries[:whole]
 
 
