@@ -13,8 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.photos import write
 from tests.runs import started, still_running, wait_until
-from trainer.system import environment, files, processes
+from trainer.system import environment, files, host_memory, processes
 from trainer.system.processes import on_stop_signal, owning_process
 
 # The real `main`, around a loop that stands in for training.
@@ -163,3 +164,23 @@ def test_only_a_command_typed_in_sruns_shell_runs_alone(start, ranks):
     os.close(keyboard)
     os.close(terminal)
     assert done.returncode == 10 + ranks
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "used"),
+    [
+        ("0::/job/step", "job", "memory.max", "anon 300\nshmem 100"),
+        (
+            "4:memory:/job/step\n0::/",
+            "memory/job",
+            "memory.limit_in_bytes",
+            "total_rss 300\ntotal_shmem 100",
+        ),
+    ],
+)
+def test_a_jobs_memory_limit_counts(tmp_path, monkeypatch, line, folder, limit, used):
+    monkeypatch.setattr(host_memory, "OWN_CGROUPS", write(tmp_path / "own", f"{line}\n"))
+    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
+    write(tmp_path / folder / limit, "1000\n")
+    write(tmp_path / folder / "memory.stat", used)
+    assert host_memory.available_host_memory() == 600

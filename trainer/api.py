@@ -128,6 +128,7 @@ def _composed(
 
 def _keep_in_this_process(config: Any, n_jobs: int | None) -> None:
     """Other processes know a registered name only if a plugin that they can import has it."""
+    from trainer.config.checks import awaits_source
     from trainer.config.setting import as_dict, flatten
     from trainer.system.environment import launched_ranks
     from trainer.system.registry import REGISTRIES
@@ -137,7 +138,11 @@ def _keep_in_this_process(config: Any, n_jobs: int | None) -> None:
     values = flatten(as_dict(config))
     for kind, registry in REGISTRIES.items():
         name = values.get("augment.policy" if kind == "augment" else f"{kind}.name")
-        if name not in registry.names_outside_plugins():
+        own_names = registry.names_outside_plugins()
+        if name not in own_names:
+            # init= and resume= have yet to say which parts they use.
+            if own_names and awaits_source(config) and config.devices is None:
+                config.devices = 1
             continue
         if n_jobs or (config.devices or 1) > 1 or values.get("parallel") == "split":
             raise UserError(

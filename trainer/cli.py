@@ -58,15 +58,23 @@ def _run(command: str, words: list[str]) -> None:
         print("---\n".join(texts), end="", flush=True)
         return
     run_folders = []
-    for config, result in run_jobs(command, compose_jobs(planned.jobs), planned.n_jobs):
-        if not (result and is_first_rank()):
-            continue
-        if config.json:
-            print(json.dumps(result.value), flush=True)
-            continue
-        _print_lines(result.lines)
-        if command == "train":
-            run_folders.append(Path(result.value["output"]))
+    try:
+        for config, result in run_jobs(command, compose_jobs(planned.jobs), planned.n_jobs):
+            if not (result and is_first_rank()):
+                continue
+            if config.json:
+                print(json.dumps(result.value), flush=True)
+                continue
+            _print_lines(result.lines)
+            if command == "train":
+                run_folders.append(Path(result.value["output"]))
+    except UserError:  # one job's failure does not cost the others their table
+        _print_comparison(run_folders)
+        raise
+    _print_comparison(run_folders)
+
+
+def _print_comparison(run_folders: list[Path]) -> None:
     if len(run_folders) > 1:
         from trainer.analysis.comparison import comparison_table
 

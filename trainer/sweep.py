@@ -8,7 +8,7 @@ from trainer.commands import Result, run_command
 from trainer.config.setting import spelled
 from trainer.system.console import say
 from trainer.system.environment import job_variables, launched_ranks
-from trainer.system.errors import Interrupted, UserError
+from trainer.system.errors import Diverged, Interrupted, UserError
 from trainer.system.plugins import import_plugins, imported_plugins
 from trainer.system.processes import Child, on_stop_signal, usable_cores
 
@@ -23,12 +23,18 @@ def run_jobs(
     if len(configs) == 1:
         yield configs[0], run_command(command, configs[0])
         return
+    diverged = []
     for config in configs:
         say(_heading(config, configs))
         try:
             yield config, run_command(command, config)
         except Interrupted as stop:
             raise _as_part_of_the_sweep(stop, config) from None
+        except Diverged as error:  # a sweep over rates is bound to meet one that is too high
+            diverged.append(f"{_heading(config, configs)}: {error}")
+            say(diverged[-1])
+    if diverged:
+        raise Diverged(diverged[0])
 
 
 def _as_part_of_the_sweep(stop: Interrupted, config: Any) -> Interrupted:

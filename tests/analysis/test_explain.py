@@ -6,6 +6,7 @@ from torch import nn
 
 from trainer.analysis.gradcam import choose_layer, grad_cam
 from trainer.commands import explain
+from trainer.commands.explain import _class_number
 from trainer.system.errors import UserError
 
 
@@ -89,3 +90,7 @@ def test_inceptionv3_is_explained_as_torchvisions_is(
     expected = plain_grad_cam(model.requires_grad_(False), "Mixed_7c", image, label)
     assert layer == "Mixed_7c"
     torch.testing.assert_close(torch.from_numpy(photo.heat), expected, atol=1e-3, rtol=0)
+
+
+def test_an_imagenet_class_can_be_named_in_english():
+    assert _class_number("Tench", ["n01443537", "n01440764"]) == 1

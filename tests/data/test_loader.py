@@ -189,7 +189,7 @@ def test_kept_views_repeat_the_pixels_and_the_failures(monkeypatch, room, decode
     requests = list(sequential_batches(np.arange(9), Views(16, 16), 4))
     monkeypatch.setattr(kept, "available_host_memory", lambda: room / kept.HOST_SHARE + 1000)
     with cpu_source(0, torch.device("cpu")) as source:
-        keeping = kept.kept_views(source, index, reserve=1000)
+        keeping = kept.KeptViews(source, index, reserve=1000)
         expected = pixels_of(source.batches(index, requests))
         np.testing.assert_array_equal(pixels_of(keeping.batches(index, requests)), expected)
         np.testing.assert_array_equal(pixels_of(keeping.batches(index, requests)), expected)

@@ -76,3 +76,18 @@ def test_neighbors_replaces_only_its_own_json(trainer, finished_run, photos):
     write(Path("mine.json"), json.dumps([{"path": "a", "neighbors": ["b"]}], indent=2) + "\n")
     with pytest.raises(UserError, match=r"mine\.json exists"):
         trainer(*command, "output=mine.json")
+
+
+@pytest.mark.parametrize("command", ["predict", "explain", "filters"])
+def test_nothing_is_written_among_the_training_images(trainer, finished_run, photos, command):
+    images = [] if command == "filters" else [f"images={photos}/val/red/0.jpg"]
+    output = photos / "train/red/picture.png"
+    with pytest.raises(UserError, match="inside the data set"):
+        trainer(command, f"checkpoint={finished_run}", *images, f"output={output}")
+    assert not output.exists()
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_work():
+    write(Path("file"), "")
+    with pytest.raises(UserError, match="cannot write"):
+        report.check_folder(Path("file/report"))

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ from trainer.training import loop, run_folder
 from trainer.training.defaults import resolved
 from trainer.training.learner import Learner
 from trainer.training.state import Progress
+from trainer.training.teacher import Teacher
+from trainer.weights.sources import read_weights
 
 PLUGINS = next(word for word in SMALL if word.startswith("plugins="))
 
@@ -63,7 +66,7 @@ def test_an_extended_run_learns_again_and_survives_a_stop(trainer, command):
 
 
 @pytest.mark.parametrize(
-    "setting", ["model=googlenet", "seed=1", "batch_size=4", "optimizer=adamw"]
+    "setting", ["model=googlenet", "seed=1", "batch_size=4", "optimizer=adamw", "recipe=best"]
 )
 def test_resume_refuses_another_experiment(trainer, command, setting):
     trainer(*command)
@@ -284,3 +287,105 @@ def test_a_stopped_sweep_goes_on_under_the_same_command(command):
     cli.run(sweep)
     assert sorted(map(str, Path().rglob("last.pt"))) == ["run/0/last.pt", "run/1/last.pt"]
     assert len(metrics("run/1")) == 2
+
+
+def test_a_change_to_a_finished_run_needs_more_epochs_and_the_advice_has_them(trainer, command):
+    trainer(*command)
+    before = snapshot(Path("run"))
+    with pytest.raises(UserError, match="has done its 2 epochs") as resumed:
+        trainer("resume=run", PLUGINS, "optimizer.lr=0.001")
+    with pytest.raises(UserError, match="other settings") as repeated:
+        trainer(*command, "optimizer.lr=0.001")
+    assert snapshot(Path("run")) == before
+    assert advised(resumed) == advised(repeated)
+    assert trainer(*advised(resumed))["epochs"] == 4
+    with pytest.raises(UserError, match="go on with its own") as first_command:
+        trainer(*command)
+    assert trainer(*advised(first_command))["epochs"] == 4
+
+
+@pytest.mark.parametrize(
+    "setting", ["optimizer.muon_lr=1", "schedule.every=3", "loss.temperature=4"]
+)
+def test_resume_refuses_a_change_without_effect(trainer, command, setting):
+    trainer(*command)
+    with pytest.raises(UserError, match="has no effect"):
+        trainer("resume=run", PLUGINS, "epochs=3", setting)
+
+
+def test_naming_a_runs_own_recipe_again_changes_nothing(trainer, command):
+    trainer(*command, "recipe=fast")
+    before = load("run")["config"]
+    trainer("resume=run", PLUGINS, "recipe=fast")
+    assert load("run")["config"] == before
+
+
+def test_the_advice_for_another_schedule_keeps_an_automatic_batch(trainer, command):
+    command.remove("batch_size=8")
+    trainer(*command)
+    with pytest.raises(UserError, match="go on with these") as error:
+        trainer(*command, "schedule=linear")
+    assert "batch_size" not in str(error.value)
+    trainer(*advised(error))
+    assert load("run")["config"]["schedule"]["name"] == "linear"
+
+
+def test_an_extended_muon_run_gets_the_decay_of_a_run_of_its_length(trainer, command):
+    def decay(run):
+        return load(run)["config"]["optimizer"]["muon_decay"]
+
+    command += ["optimizer=muon", "optimizer.muon_lr=0.5"]
+    trainer(*command)
+    short = decay("run")
+    trainer("resume=run", PLUGINS, "epochs=5")
+    trainer(*command, "epochs=5", "output=straight")
+    assert decay("run") == decay("straight") < short
+    trainer(*command, "optimizer.muon_decay=0.2", "output=chosen")
+    trainer("resume=chosen", PLUGINS, "epochs=5")
+    assert decay("chosen") == 0.2
+
+
+@pytest.mark.parametrize("way", ["resume=", "the same command"])
+def test_a_resumed_run_can_be_repeated_with_the_settings_that_were_chosen(trainer, command, way):
+    command += ["data.crop=40", "optimizer.lr=0.002"]
+    with stopped_at_pause(2):
+        trainer(*command)
+    trainer(*(["resume=run", PLUGINS] if way == "resume=" else command))
+    trainer("config=run", PLUGINS, "output=again")
+    assert_same_run("run", "again")
+
+
+def test_accumulation_keeps_an_automatic_batch():
+    configs = (settings(f"accumulate={passes}") for passes in (1, 2, 4))
+    assert [resolved(config, 224, 9000, 1, 8 << 30).batch for config in configs] == [32, 32, 32]
+
+
+def test_a_sweep_goes_on_past_a_job_that_diverges(command, capsys):
+    with pytest.raises(UserError, match=r"job 1 of 3.*not finite"):
+        cli.run(["--multirun", *command, "optimizer.lr=1e9,0.01,0.02"])
+    assert [len(metrics(f"run/{job}")) for job in (1, 2)] == [2, 2]
+    assert "img/s" in capsys.readouterr().out
+
+
+def test_a_teacher_sees_the_same_colours_whatever_the_students_normalisation(trainer, command):
+    trainer(*command)
+    weights = read_weights("run")
+    pixels = 255 * torch.rand(4, 32, 32, 3, generator=torch.Generator().manual_seed(0))
+    mean_image = torch.tensor([120.0, 110, 90]).expand(37, 37, 3)
+
+    def answers(student, seen):
+        return Teacher([weights], weights.classes, student, 1, torch.device("cpu"))(seen)
+
+    plain = weights.preprocessing
+    with_mean_image = replace(plain, mean_image=mean_image)
+    torch.testing.assert_close(
+        answers(with_mean_image, pixels - mean_image[0, 0]), answers(plain, pixels)
+    )
+
+
+def test_the_advice_to_leave_a_stepped_schedule_works(trainer, command):
+    trainer(*command, "schedule=step")
+    with pytest.raises(UserError, match="go on with these") as error:
+        trainer(*command, "schedule=cosine")
+    trainer(*advised(error))
+    assert load("run")["config"]["schedule"]["name"] == "cosine"

@@ -6,6 +6,7 @@ import torchvision
 
 from tests.photos import write_classes
 from tests.runs import SMALL, TINY, load, settings
+from trainer.config.compose import compose
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.anatomy import head_parameters
 from trainer.models.build import build_model, create_model, meta_model, model_config
@@ -162,3 +163,20 @@ def test_the_optimizer_suits_the_weights_unless_it_is_given(arch, words, name, l
     config = tuning("init=a.pth", *words)
     assert (config.model.name, config.model.arch) == (library, arch)
     assert (config.optimizer.name, config.optimizer.lr) == (name, lr)
+
+
+def test_a_chosen_filter_is_used_for_scoring_too(trainer, photos):
+    words = *SMALL, f"data.root={photos}"
+    trainer(*words, "augment.interpolation=bicubic", "output=first")
+    for chosen, expected in (((), "bicubic"), (("augment.interpolation=nearest",), "nearest")):
+        trainer(*words, "init=first", *chosen, f"output={expected}")
+        assert load(expected)["preprocessing"]["interpolation"] == expected
+
+
+def test_in_a_fine_tuning_sweep_one_job_that_uses_a_setting_is_enough(finished_run):
+    words = [f"init={finished_run}", "optimizer.eps=1e-6"]
+    configs = compose("train", ["--multirun", *words, "optimizer=sgd,adamw"])
+    source = read_init(configs[0])
+    assert [for_fine_tuning(each, source).optimizer.name for each in configs] == ["sgd", "adamw"]
+    with pytest.raises(UserError, match="has no effect"):
+        for_fine_tuning(settings(*words), source)

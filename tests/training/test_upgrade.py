@@ -98,6 +98,7 @@ def continued(saved_settings, *words):
         "config": saved_settings,
         "preprocessing": preprocessing,
         "hardware": "here",
+        "epoch": 0,
     }
     saved = Checkpoint.from_contents(upgraded(contents))
     return resume.continued(settings(*words, "output=run"), saved, "here")[0]

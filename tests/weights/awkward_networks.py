@@ -40,3 +40,24 @@ def flat(classes):
 @register_model("no_logits")
 def no_logits(classes):
     return nn.Conv2d(3, classes, 1)
+
+
+@register_model("two_heads", size=32)
+class TwoHeads(nn.Module):
+    def __init__(self, classes, dropout=0.0):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Dropout(dropout), nn.AdaptiveAvgPool2d(2))
+        self.head = nn.Linear(16, classes)
+        self.side = nn.Linear(16, classes)
+
+    def forward(self, x):
+        x = self.body(x)
+        logits = self.head(x.flatten(1))
+        # Only training fails in channels_last.
+        return (logits, self.side(x.view(len(x), -1))) if self.training else logits
+
+    def get_extra_state(self):
+        return {"version": 2}
+
+    def set_extra_state(self, state):
+        assert state == {"version": 2}

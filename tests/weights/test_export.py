@@ -36,7 +36,10 @@ print(json.dumps([dict(zip(meta["classes"], row / row.sum())) for row in odds]))
 """
 
 
-@pytest.mark.parametrize("words", ["model=googlenet", "model=alexnet recipe=paper data.crop=64"])
+@pytest.mark.parametrize(
+    "words",
+    ["model=googlenet", "model=alexnet recipe=paper data.crop=64 model.std=[0.01,0.02,0.01]"],
+)
 def test_exports_give_predicts_answers(trainer, photos, words):
     trainer(*TINY, "epochs=1", *words.split(), f"data.root={photos}", "output=run")
     images = sorted(photos.glob("val/*/[01].jpg"))

@@ -125,3 +125,32 @@ def test_create_model_gives_a_trainable_network_with_the_settings_asked_for():
     for wrong in ({"norm": "layer"}, {"towers": "one"}, {"width": 2}):
         with pytest.raises(UserError, match=next(iter(wrong))):
             api.create_model("googlenet", **wrong)
+
+
+def test_a_network_with_a_training_head_and_extra_state_is_averaged_and_fine_tuned(trainer, photos):
+    words = *TINY, f"plugins={PLUGIN}", f"data.root={photos}"
+    trainer(*words, "model=two_heads", "average=0.9", "output=first")
+    tuning = *words, "init=first", "model.dropout=0.3"
+    trainer(*tuning, "output=unbroken")
+    with stopped_at_pause(2):
+        trainer(*tuning, "output=run")
+    trainer(*tuning, "output=run")
+    assert_same_run("run", "unbroken")
+    assert load("run")["config"]["model"]["options"] == {"dropout": 0.3}
+
+
+def test_a_run_does_not_go_on_with_a_network_that_was_edited(photos):
+    def register(*extra_layers):
+        nn = torch.nn
+        api.register_model("edited", size=32)(
+            lambda classes: nn.Sequential(
+                nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, classes), *extra_layers
+            )
+        )
+
+    register()
+    api.train(*TINY, "model=edited", f"data.root={photos}", output="run")
+    register(torch.nn.PReLU())
+    with pytest.raises(UserError, match=r"does not fit today's edited: it lacks 3\.weight"):
+        api.train(resume="run", epochs=3)
+    assert load("run")["config"]["epochs"] == 2

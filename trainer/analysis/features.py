@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import xxhash
 
+from trainer.data.codecs.heic import heic_available
 from trainer.data.contents import content_fingerprint
 from trainer.data.index import Index, Rows
 from trainer.data.loading.source import BatchSource
@@ -80,6 +81,7 @@ def _key(weights: Weights, inference: Inference, index: Index) -> str:
         preprocessing,
         inference.runtime.precision,
         content_fingerprint(index),
+        heic_available(),  # it decides which images are readable
     ]
     digest = xxhash.xxh3_128(json.dumps(described).encode())
     for tensor in (*weights.tensors.values(), mean_image):

@@ -34,6 +34,9 @@ def check_output(path: Path, *suffixes: str, own: Mapping[str, Recogniser] | Non
     suffix = path.suffix.lower()
     if suffix not in suffixes or path.is_dir():
         raise UserError(f"output={path} must be a file ending in {' or '.join(suffixes)}")
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"cannot write {path}: {folder} is not a folder that you can write to")
     if suffix in (".onnx", ".safetensors") or not os.path.lexists(path):
         return suffix
     is_own = {".png": _is_our_picture, **(own or {})}.get(suffix)

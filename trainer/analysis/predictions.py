@@ -13,7 +13,7 @@ from trainer.analysis.outputs import (
     write_picture,
 )
 from trainer.analysis.sheets import Tile, contact_sheet
-from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import english_name
 from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.storage import Location
 from trainer.evaluation.predictor import Prediction
@@ -70,7 +70,7 @@ def _is_our_table(path: Path) -> bool:
     """A class that no longer goes with its name has been corrected by hand."""
     rows = own_table(path, HEADER) or []
     return bool(rows) and all(
-        isinstance(row["probability"], float) and row["name"] == _name_of(row["class"])
+        isinstance(row["probability"], float) and row["name"] == english_name(row["class"])
         for row in rows
     )
 
@@ -79,10 +79,6 @@ def _is_our_json(path: Path) -> bool:
     records = own_records(path, list(Prediction.__annotations__)) or []
     with suppress(TypeError):
         return bool(records) and all(
-            record["names"] == list(map(_name_of, record["classes"])) for record in records
+            record["names"] == list(map(english_name, record["classes"])) for record in records
         )
     return False
-
-
-def _name_of(label: str) -> str:
-    return ENGLISH.get(label, label)

@@ -9,7 +9,7 @@ import numpy as np
 from trainer.analysis.confusion import confused_pairs, confusion_picture
 from trainer.analysis.outputs import check_output, own_table, write_csv, write_picture
 from trainer.analysis.sheets import Tile, contact_sheet
-from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import english_name
 from trainer.data.index import Index
 from trainer.evaluation.scoring import Scores
 from trainer.system.errors import UserError
@@ -57,7 +57,7 @@ def _is_our_table(headers: Sequence[Sequence[str]], path: Path) -> bool:
 
 def write(folder: Path, index: Index, scores: Scores, white_level: int) -> None:
     check_folder(folder)  # a file may have appeared while the network ran
-    names = [ENGLISH.get(name, name) for name in scores.classes]
+    names = [english_name(name) for name in scores.classes]
     write_csv(folder / PER_CLASS, HEADERS[PER_CLASS], _class_rows(scores, names))
     write_csv(folder / PAIRS, HEADERS[PAIRS], _pair_rows(scores, names))
     write_csv(folder / PER_IMAGE, HEADERS[PER_IMAGE], _image_rows(index, scores, names))

@@ -12,7 +12,7 @@ import yaml
 
 from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import declared_fields, field_default, flatten
-from trainer.evaluation.ranking import merit, on_new_images, summary_in
+from trainer.evaluation.ranking import best_line, on_new_images, summary_in
 from trainer.system.errors import UserError
 
 CONFIG = "config.yaml"
@@ -44,10 +44,7 @@ class Run:
 
     @property
     def best(self) -> Line | None:
-        """The epoch that best.pt holds. A tie goes to the later one."""
-        best_by = self.settings.get("best_by", "top1")
-        validated = [line for line in reversed(self.history) if line["val_top1"] is not None]
-        return max(validated, key=lambda line: merit(line, best_by), default=None)
+        return best_line(self.history, self.settings.get("best_by", "top1"))
 
 
 def validation_figures(line: Line) -> Mapping[str, Any]:

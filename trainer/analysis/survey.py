@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainer.analysis.sheets import MAX_TILES, Tile
-from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import english_name
 from trainer.data.codecs.decode import Unreadable, stored_sides
 from trainer.data.contents import among, contents_of, repeats
 from trainer.data.index import Index
@@ -94,6 +94,6 @@ def sample_tiles(index: Index) -> list[Tile]:
         members = index.select(rows)
         shown = members.spaced(per_class)
         for location, path in zip(members.locations(shown), members.names(shown), strict=True):
-            caption = [ENGLISH.get(name, name), path.rpartition("/")[2]]
+            caption = [english_name(name), path.rpartition("/")[2]]
             tiles.append(Tile(location, caption))
     return tiles

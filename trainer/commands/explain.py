@@ -9,13 +9,14 @@ from trainer.analysis.gradcam import choose_layer, grad_cam
 from trainer.analysis.outputs import check_output, write_picture
 from trainer.commands import Result
 from trainer.config.commands.explain import ExplainConfig
-from trainer.data.builtin.imagenet import display_name
+from trainer.data.builtin.imagenet import display_name, english_name
 from trainer.data.codecs.decode import open_photo, whole
 from trainer.data.storage import Location, read
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.unlabelled import open_images
 from trainer.evaluation.classifier import cut_views
 from trainer.evaluation.predictor import Prediction, Predictor
+from trainer.evaluation.provenance import refuse_inside_training_data
 from trainer.models.network import layer_by_layer
 from trainer.system.console import say
 from trainer.system.errors import UserError
@@ -31,6 +32,7 @@ def run(config: ExplainConfig) -> Result:
         raise UserError("explain takes one checkpoint, not an ensemble")
     runtime = choose_runtime(config.device, config.precision)
     predictor = Predictor(config.checkpoint, runtime, config.model, config.data.crop)
+    refuse_inside_training_data(Path(config.output), predictor.data_records)
     target = None if config.target is None else _class_number(config.target, predictor.classes)
     [classifier] = predictor.members
     crop = classifier.preprocessing.crop
@@ -62,7 +64,7 @@ def _class_number(wanted: str, classes: list[str]) -> int:
     """By the class's own name, or by the English name of a wnid."""
     if wanted in classes:
         return classes.index(wanted)
-    names = [display_name(name) for name in classes]
+    names = [english_name(name) for name in classes]
     matches = [number for number, name in enumerate(names) if name.casefold() == wanted.casefold()]
     if len(matches) == 1:
         return matches[0]

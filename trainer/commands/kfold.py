@@ -14,9 +14,8 @@ from trainer.evaluation.scoring import describe_scores
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import say
-from trainer.system.errors import Interrupted, UserError
+from trainer.system.errors import Diverged, Interrupted, UserError
 from trainer.system.files import refuse_inside
-from trainer.training.loop import Diverged
 from trainer.training.run import FinishedRun, launcher_for, train
 from trainer.training.run_folder import new_folder
 

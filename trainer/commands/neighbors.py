@@ -11,7 +11,7 @@ from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.commands import Result
 from trainer.config.commands.neighbors import NeighborsConfig
-from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import english_name
 from trainer.data.dataset import data_folders
 from trainer.data.index import Index
 from trainer.data.loading.source import cpu_source
@@ -102,6 +102,6 @@ def _tiles(queries: Index, index: Index, matches: list[Matches]) -> list[Tile]:
         tiles.append(Tile(query, ["query", Path(query.path).name]))
         for row, distance in found:
             name = index.classes[index.labels[row]]
-            caption = [ENGLISH.get(name, name), f"distance {distance:.4g}"]
+            caption = [english_name(name), f"distance {distance:.4g}"]
             tiles.append(Tile(index.locations(np.array([row]))[0], caption))
     return tiles

@@ -5,6 +5,7 @@ from trainer.commands import Result
 from trainer.config.commands.predict import PredictConfig
 from trainer.data.unlabelled import open_images
 from trainer.evaluation.predictor import Predictor
+from trainer.evaluation.provenance import refuse_inside_training_data
 from trainer.system.console import say
 from trainer.system.hardware import choose_runtime
 
@@ -14,6 +15,8 @@ def run(config: PredictConfig) -> Result:
         predictions.check_file(Path(config.output))
     runtime = choose_runtime(config.device, config.precision)
     predictor = Predictor(config.checkpoint, runtime, config.model, config.data.crop)
+    if config.output:
+        refuse_inside_training_data(Path(config.output), predictor.data_records)
     result = predictor.predict(
         open_images(config.images).names(),
         top=config.top,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trainer.config.model import completed_model
-from trainer.config.setting import as_dict, declared, flatten, spelled
+from trainer.config.setting import LARGEST_NUMBER, as_dict, declared, flatten, spelled
 from trainer.system.errors import UserError
 
 
@@ -29,6 +29,8 @@ def check_values(config: Any) -> None:
             if setting.choices and item not in setting.choices:
                 choices = ", ".join(map(spelled, setting.choices))
                 raise UserError(f"{key}={spelled(item)} is not one of {choices}")
+            if setting.allowed and setting.allowed.high == LARGEST_NUMBER < item:
+                raise UserError(f"{key}={item} is too large")
             if setting.allowed and not setting.allowed.low <= item <= setting.allowed.high:
                 raise UserError(f"{key}={item} must be {setting.allowed.description}")
 

@@ -64,10 +64,17 @@ def recomposed(config: Any, *overrides: str | Mapping[str, Any]) -> Any:
         else:
             layer = as_layer(job.command, literal(override))
         implied = overlaid(implied, layer)
-    [result] = compose_jobs([replace(job, implied=implied)])
+    result, _ = _compose(replace(job, implied=implied), time.localtime())
     if hasattr(config, "output"):
         result.output = config.output  # a sweep may have numbered it
     return result
+
+
+def refuse_unused_after_all(config: Any) -> None:
+    """Once `init=` has chosen the network and the optimizer. A sweep's other jobs may differ."""
+    job = config.given.job
+    if job.implied and not job.in_sweep:
+        refuse_unused([_compose(job, time.localtime())])
 
 
 def settings_text(job: Job, package: str | None) -> str:

@@ -46,7 +46,8 @@ def worked_out_comment(config: Any) -> str:
     """A line for a run's config.yaml. A new run from it works these out again, unless edited."""
     values = flatten(as_dict(config))
     job = config.given.job
-    asked = job.from_file | job.typed if job else {}
+    # A resumed run remembers only which keys were given.
+    asked = job.from_file | job.typed if job else dict.fromkeys(config.given.keys, True)
     derived = {key: values.get(key) for key in _MAY_BE_WORKED_OUT if asked.get(key) is None}
     return f"{_WORKED_OUT}{json.dumps(derived | {'output': config.output})}\n"
 

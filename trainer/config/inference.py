@@ -13,7 +13,8 @@ CROPS = (1, 10, 144)
 @dataclass(kw_only=True)
 class CheckpointConfig(ModelCommandConfig):
     checkpoint: list[str] = setting(
-        "A run folder (its best.pt), a weights file or pretrained:NAME. [a,b] is an ensemble.",
+        "A run folder (its best.pt), a weights file or pretrained:NAME. "
+        "For eval and predict, [a,b] is an ensemble.",
         is_path=True,
     )
     model: ModelConfig | None = setting(

@@ -56,6 +56,7 @@ def plan(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Pla
             folders=folders,
             repeats_run=experiment.repeats_run,
             number=number,
+            in_sweep=is_sweep,
         )
         for number, (experiment, typed) in enumerate(combinations)
     ]

@@ -7,10 +7,14 @@ from enum import Enum
 from typing import Any, NamedTuple, get_args
 
 
+# A value beyond this is a slip of the keyboard, and may overflow a 64-bit integer.
+LARGEST_NUMBER = 1e18
+
+
 class Range(NamedTuple):
     description: str
     low: float
-    high: float = 1e18
+    high: float = LARGEST_NUMBER
 
     @classmethod
     def between(cls, low: float, high: float) -> "Range":
@@ -73,6 +77,7 @@ class Job:
     # Whether the file is a run's config.yaml, which holds unused settings too.
     repeats_run: bool = False
     number: int = 0
+    in_sweep: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,15 @@ from trainer.system.errors import UserError
 from trainer.system.registry import registered_options
 
 _RUN_KEEPING = ("output", "resume", "save_minutes", "keep", "log", "patience", "best_by")
+_FOR_TRAINING = ("data.scan", "data.decode")
 # These commands share a settings class with others, and never read these keys of it.
 _IGNORED = {
     "bench": (*_RUN_KEEPING, "data.scan"),
-    "eval": ("data.scan",),
-    "inspect": ("data.scan", "data.crop", "data.holdout", "data.workers", "data.max_unreadable"),
-    "neighbors": ("data.scan", "data.holdout"),
-    "pack": ("data.scan", "data.crop"),
+    "eval": _FOR_TRAINING,
+    "inspect": (*_FOR_TRAINING, "data.crop", "data.holdout", "data.workers", "data.max_unreadable"),
+    "kfold": ("fold", "resume"),
+    "neighbors": (*_FOR_TRAINING, "data.holdout"),
+    "pack": (*_FOR_TRAINING, "data.crop"),
 }
 _READ_BY_SUMMARY = ("model", "data.crop", "loss.aux_weight", "classes", "plugins", "json", "init")
 
@@ -35,6 +37,14 @@ def refuse_unused(jobs: Sequence[tuple[Any, Mapping[str, Any]]]) -> None:
         for key, reason in job_reasons.items():
             if reason and all(other.get(key, reason) for other in reasons):
                 raise UserError(reason)
+
+
+def refuse_unused_changes(keys: Sequence[str], values: Mapping[str, Any]) -> None:
+    """For `resume=`, once the run's own settings are known. `values` are by dotted key."""
+    for key in keys:
+        is_default = values[key] == field_default(FIELDS["train"][key])
+        if not is_default and (reason := _what_it_needs("train", key, values)):
+            raise UserError(f"{key}={spelled(values[key])} {reason}")
 
 
 def _unused(config: Any, defaults: Mapping[str, Any]) -> dict[str, str | None]:
@@ -60,9 +70,11 @@ def _reason(config: Any, key: str, values: Mapping[str, Any]) -> str | None:
     # One file may describe an experiment to train, bench and summary alike.
     if key in job.typed and is_ignored(job.command, key):
         return f"has no effect on the {job.command} command; remove it"
-    if awaits_source(config):
-        return None
-    if key == "folds" and values["fold"] is None and job.command != "kfold":
+    return None if awaits_source(config) else _what_it_needs(job.command, key, values)
+
+
+def _what_it_needs(command: str, key: str, values: Mapping[str, Any]) -> str | None:
+    if key == "folds" and values["fold"] is None and command != "kfold":
         return "has no effect alone; add fold=K for one fold, or run `trainer kfold` for all"
     if key == "recipe.lr" and values["optimizer.lr"] is not None:
         return "has no effect beside optimizer.lr; remove one of them"
@@ -71,7 +83,7 @@ def _reason(config: Any, key: str, values: Mapping[str, Any]) -> str | None:
     optimizer = values.get("optimizer.name")
     if key == "optimizer.momentum" and registered_options("optimizer", optimizer) is not None:
         return f"has no effect on optimizer={optimizer}, which takes only its own keywords"
-    conditions = FIELDS[job.command][key].metadata["setting"].used_when or {}
+    conditions = FIELDS[command][key].metadata["setting"].used_when or {}
     for other, wanted in conditions.items():
         if other in values and values[other] not in wanted:
             name = other.removesuffix(".name")

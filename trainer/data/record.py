@@ -121,6 +121,10 @@ def place_of(index: Index) -> str:
     """A hash of the folder that holds the images, whichever root they were reached from."""
     first, last = index.locations(np.array([0, len(index) - 1]))
     folder = os.path.commonpath([os.path.abspath(first.path), os.path.abspath(last.path)])
+    return place_of_folder(folder)
+
+
+def place_of_folder(folder: str | os.PathLike[str]) -> str:
     return xxhash.xxh3_64_hexdigest(os.fsencode(os.path.realpath(folder)))
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from trainer.config.inference import CROPS
 from trainer.config.model import ModelConfig
-from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import english_name
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.source import cpu_source
 from trainer.data.loading.unreadable import failed_rows
@@ -69,6 +69,7 @@ class Predictor:
     ) -> None:
         ensemble = read_ensemble(checkpoints, model, crop)
         self.classes = ensemble[0].classes
+        self.data_records = [weights.data_record for weights in ensemble]
         self.runtime = runtime
         self.members = [Classifier.of(weights, runtime.device, crop) for weights in ensemble]
         self._config = ensemble[0].model
@@ -173,7 +174,7 @@ class Predictor:
         self, item: str | InMemory, labels: list[int], probabilities: list[float]
     ) -> Prediction:
         classes = [self.classes[label] for label in labels]
-        names = [ENGLISH.get(name, name) for name in classes]
+        names = [english_name(name) for name in classes]
         return Prediction(
             path=_path_of(item), classes=classes, names=names, probabilities=probabilities
         )

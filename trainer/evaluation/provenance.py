@@ -1,6 +1,7 @@
 """Which images a set of weights was trained on, also for the runs that did not record it."""
 
 import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from trainer.config.setting import from_dict
 from trainer.data.contents import contents_of
 from trainer.data.dataset import find_dataset_as_released
 from trainer.data.index import Index
-from trainer.data.record import Coverage, DataRecord, HashedNames
+from trainer.data.record import Coverage, DataRecord, HashedNames, place_of_folder
 from trainer.data.splits import SEARCH_LIMIT, SavedData, restore_splits
 from trainer.system.errors import UserError
+from trainer.system.files import refuse_inside
 from trainer.weights import checkpoint
 from trainer.weights.bundle import Weights
 
@@ -28,6 +30,13 @@ def record_of(weights: Weights, data: DataConfig | None = None) -> DataRecord:
     if weights.own_file.suffix == ".safetensors":
         return DataRecord(Coverage.NONE)
     return _reconstructed(weights.own_file, data)
+
+
+def refuse_inside_training_data(output: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """For commands that are given no data set. A picture or a table there would become data."""
+    places = {record.get("place") for record in records}
+    folders = output.resolve().parents
+    refuse_inside(output, [folder for folder in folders if place_of_folder(folder) in places])
 
 
 def _reconstructed(path: Path, data: DataConfig | None) -> DataRecord:

@@ -1,6 +1,6 @@
 """Which epoch of a run is its best. Imports no torch, so that `compare` starts quickly."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -20,3 +20,9 @@ def merit(line: Mapping[str, Any], best_by: str) -> float:
     if best_by == "loss":
         return -figures["loss"]
     return figures["balanced_top1" if best_by == "balanced" else "top1"]
+
+
+def best_line(history: Sequence[dict[str, Any]], best_by: str) -> dict[str, Any] | None:
+    """The epoch that best.pt holds. A tie goes to the later one, which has trained for longer."""
+    validated = [line for line in reversed(history) if line["val_top1"] is not None]
+    return max(validated, key=lambda line: merit(line, best_by), default=None)

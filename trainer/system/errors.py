@@ -7,6 +7,10 @@ class UserError(Exception):
     """Something the user can fix. The message is one line that names the cause and the fix."""
 
 
+class Diverged(UserError):
+    """All ranks raise it together. The message is the cause, a semicolon, and the way to go on."""
+
+
 class Interrupted(Exception):
     """A signal stopped the command, after its work was saved."""
 

@@ -36,7 +36,7 @@ def resolved(config: TrainConfig, crop: int, images: int, ranks: int, memory: in
     if optimizer.lr is None:
         optimizer.lr = scaled_lr(config)
     if optimizer.name == "muon" and optimizer.muon_decay is None:
-        optimizer.muon_decay = _muon_decay(config, max(1, images // batch) * config.epochs)
+        optimizer.muon_decay = muon_decay(config, images)
     return config
 
 
@@ -45,7 +45,8 @@ def automatic_batch(config: TrainConfig, crop: int, images: int, ranks: int, mem
     if "recipe.batch_size" in config.given.keys or images >= STEPS_PER_EPOCH * batch:
         return batch
     passes = ranks * config.accumulate
-    fitting = passes * memory / 2 / (BYTES_PER_PIXEL * crop**2)
+    # Without counting on accumulation, which has to keep the batch that it is advised for.
+    fitting = ranks * memory / 2 / (BYTES_PER_PIXEL * crop**2)
     while batch // 2 >= max(SMALLEST_BATCH, 2 * passes) and batch > min(
         images / STEPS_PER_EPOCH, fitting
     ):
@@ -63,9 +64,10 @@ def scaled_lr(config: TrainConfig) -> float:
     return lr * FINE_TUNING_LR_SCALE if config.init else lr
 
 
-def _muon_decay(config: TrainConfig, steps: int) -> float:
+def muon_decay(config: TrainConfig, images: int) -> float:
     if config.init:
         return FINE_TUNING_MUON_DECAY
+    steps = max(1, images // config.batch) * config.epochs
     total = MUON_TOTAL_DECAY * (steps / MUON_REFERENCE_STEPS) ** MUON_DECAY_GROWTH
     decay = min(LARGEST_MUON_DECAY, total / (config.optimizer.muon_lr * steps))
     return float(f"{decay:.2g}")  # people read it in config.yaml

@@ -29,5 +29,6 @@ class EMA:
 
 def _floats(model: nn.Module) -> list[Tensor]:
     # Tied weights have several names, and must be averaged once.
-    tensors = {id(value): value for value in model.state_dict(keep_vars=True).values()}
+    values = model.state_dict(keep_vars=True).values()
+    tensors = {id(value): value for value in values if isinstance(value, Tensor)}
     return [value.detach() for value in tensors.values() if value.is_floating_point()]

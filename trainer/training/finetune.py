@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from trainer.config.commands.train import TrainConfig
-from trainer.config.compose import recomposed
+from trainer.config.compose import recomposed, refuse_unused_after_all
 from trainer.config.model import ModelConfig
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.normalization import with_normalization
@@ -54,6 +54,7 @@ def for_fine_tuning(config: Config, source: Weights) -> Config:
     has_own_lr = bool(given & {"optimizer.lr", "recipe.lr"})
     if not given & _OPTIMIZER_CHOICES and MODELS[model.name].prefers_adamw(model, has_own_lr):
         config = recomposed(config, "optimizer=adamw")
+    refuse_unused_after_all(config)
     config = replace(config, model=model)
     if config.optimizer.name == "adamw" and not has_own_lr:
         config.optimizer = replace(config.optimizer, lr=_adamw_lr(config))
@@ -157,6 +158,17 @@ def starting_preprocessing(config: TrainConfig, standard: Preprocessing) -> Prep
         if "augment.interpolation" not in given:
             preprocessing = replace(preprocessing, interpolation=own.interpolation)
     return with_normalization(preprocessing, config.model)
+
+
+def with_chosen_interpolation(config: TrainConfig, inherited: Preprocessing) -> Preprocessing:
+    """The filter of `init=` is kept for scoring, unless the user names one."""
+    chosen = config.augment.interpolation
+    job = config.given.job
+    # A run's config.yaml lists a filter whether or not anyone chose it.
+    keys = job.typed if job and job.repeats_run else config.given.keys
+    if "augment.interpolation" not in keys or chosen == "random":
+        return inherited
+    return replace(inherited, interpolation=chosen)
 
 
 def with_possible_crops(config: Config, crop: int) -> Config:

@@ -1,6 +1,7 @@
 """A network with its optimizer on one rank: one update at a time, and the state to resume."""
 
 import copy
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -96,8 +97,13 @@ class Learner:
         self.objective = Objective(config.loss, counts.log() if config.balance else None)
         self.teacher = None
         if blueprint.teachers:
-            temperature = config.loss.temperature
-            self.teacher = Teacher(blueprint.teachers, blueprint.classes, temperature, device)
+            self.teacher = Teacher(
+                blueprint.teachers,
+                blueprint.classes,
+                blueprint.preprocessing,
+                config.loss.temperature,
+                device,
+            )
         self._upload = Uploader(device)
         self.follow(Ladder([PLAIN], mesh))
         self.resume_training()
@@ -169,6 +175,8 @@ class Learner:
                 self._shape = inputs.pixels.shape
                 return
             self.close()
+            # A failed graph that was freed later could take the next one's cuBLAS workspace along.
+            gc.collect()
 
     def _warm_up(self, execution: Execution, inputs: StepInputs) -> None:
         is_new = self._step is None

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from trainer.data.loading.feed import TrainingBatch, training_batches
-from trainer.data.loading.kept import kept_views
+from trainer.data.loading.kept import KeptViews
 from trainer.data.loading.source import BatchSource
 from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.ranking import merit
 from trainer.evaluation.scoring import score
-from trainer.system.errors import Interrupted, UserError
+from trainer.system.errors import Diverged, Interrupted
 from trainer.system.hardware import Runtime
 from trainer.training.defaults import BYTES_PER_PIXEL
 from trainer.training.learner import Learner
@@ -34,10 +34,6 @@ from trainer.weights.checkpoint import LAST, Checkpoint, TrainingState
 # second or more, and otherwise after this many seconds.
 REPORT_STEPS, REPORT_SECONDS = 25, 5
 NOT_VALIDATED = dict.fromkeys(("top1", "top5", "loss", "images", "balanced_top1", "unreadable"))
-
-
-class Diverged(UserError):
-    """The message is the cause, a semicolon, and the way to go on."""
 
 
 class Loop:
@@ -60,7 +56,7 @@ class Loop:
         self.source = source
         if self.mesh.size == 1:  # ranks can only stop together, at a step
             source.while_waiting = self._stop_if_signalled
-        self.validation_source = kept_views(source, job.splits.val, self._memory_to_come())
+        self.validation_source = KeptViews(source, job.splits.val, self._memory_to_come())
         self.monitor = monitor
         self.saver = saver
         self.signals = signals

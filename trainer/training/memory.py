@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
-from trainer.data.loading.kept import available_host_memory
 from trainer.system.environment import local_world_size
 from trainer.system.errors import UserError
+from trainer.system.host_memory import available_host_memory
 from trainer.training.learner import Learner
 from trainer.training.resume import resume_command
 from trainer.weights.checkpoint import LAST

@@ -7,10 +7,12 @@ from typing import Any
 
 from trainer.config import GROUPS
 from trainer.config.commands.train import TrainConfig
+from trainer.config.compose import recomposed
 from trainer.config.setting import Affects, Given, as_dict, declared, flatten, from_dict, spelled
+from trainer.config.unused import refuse_unused_changes
 from trainer.system.console import say
 from trainer.system.errors import UserError
-from trainer.training.defaults import scaled_lr
+from trainer.training.defaults import muon_decay, scaled_lr
 from trainer.training.state import Progress
 from trainer.weights.checkpoint import Checkpoint
 from trainer.weights.upgrade import given_in_format_1
@@ -39,6 +41,10 @@ def continued(asked: TrainConfig, saved: Checkpoint, hardware: str) -> tuple[Tra
     folder = Path(asked.output or "")
     stored = stored_settings(saved, asked)
     assert saved.training
+    if asked.init and not asked.resume and stored.model.options and "model" not in asked.given.keys:
+        # Only the network can tell that model.dropout is short for model.options.dropout.
+        named = recomposed(asked, f"model={stored.model.name}")
+        asked = replace(asked, model=named.model, given=named.given)
     config = with_saved_values(asked, stored)
     before, now = flatten(saved.config), flatten(as_dict(config))
     changed = [key for key in now if key in before and before[key] != now[key]]
@@ -50,17 +56,21 @@ def continued(asked: TrainConfig, saved: Checkpoint, hardware: str) -> tuple[Tra
     # Other hardware may need the batch cut up differently.
     free = {"accumulate"} if has_moved else set()
     decisive = [key for key in changed if _affects(key) is Affects.RESULT and key not in free]
-    if asked.resume and (refused := [key for key in decisive if key not in _CHANGEABLE]):
-        raise UserError(
-            f"{listed(refused)} would make {folder} another experiment; "
-            f"start a new run from its weights with init={shlex.quote(str(folder))}"
-        )
-    if decisive and not asked.resume:
-        changeable = all(key in _CHANGEABLE for key in decisive)
-        words = [f"{key}={spelled(now[key])}" for key in decisive] if changeable else []
+    if asked.resume:
+        refused = listed([key for key in decisive if key not in _CHANGEABLE])
+        if _chooses_another("recipe", asked, stored):
+            refused = f"recipe={asked.given.choices['recipe']}"
+        if refused:
+            raise UserError(
+                f"{refused} would make {folder} another experiment; "
+                f"start a new run from its weights with init={shlex.quote(str(folder))}"
+            )
+        refuse_unused_changes([key for key in decisive if key in asked.given.keys], now)
+    elif decisive:
+        words = _words_that_change({key: now[key] for key in decisive}, config, saved)
         raise UserError(
             f"{folder} holds a run with other settings: {listed(decisive)}; change output=, or "
-            f"go on with {'these' if changeable else 'its own'}: {resume_command(asked, *words)}"
+            f"go on with {'these' if words else 'its own'}: {resume_command(asked, *words)}"
         )
     config.check()
     if has_moved:
@@ -72,6 +82,21 @@ def continued(asked: TrainConfig, saved: Checkpoint, hardware: str) -> tuple[Tra
     return config, {key: [before[key], now[key]] for key in decisive}
 
 
+def _chooses_another(group: str, asked: TrainConfig, stored: TrainConfig) -> bool:
+    is_typed = group in _GROUPS and group in asked.given.keys
+    return is_typed and asked.given.choices.get(group) != stored.given.choices.get(group)
+
+
+def _words_that_change(wanted: Flat, config: TrainConfig, saved: Checkpoint) -> list[str]:
+    """What `resume=` needs to go on under the `wanted` settings. Empty if it cannot."""
+    if not wanted.keys() <= _CHANGEABLE or config.epochs < saved.epoch:
+        return []
+    if config.epochs == saved.epoch:
+        others = {key: value for key, value in wanted.items() if key != "epochs"}
+        wanted = others and others | {"epochs": 2 * saved.epoch}
+    return [f"{key}={spelled(value)}" for key, value in wanted.items()]
+
+
 def stored_settings(saved: Checkpoint, asked: TrainConfig) -> TrainConfig:
     if not saved.training:
         raise UserError(f"{asked.output}/last.pt holds weights only; start from it with init=")
@@ -80,6 +105,9 @@ def stored_settings(saved: Checkpoint, asked: TrainConfig) -> TrainConfig:
         stored.given = Given(tuple(given["keys"]), given["choices"])
     else:
         stored.given = given_in_format_1(stored, asked.given)
+        if asked.resume:  # its options are not on record, so one that is typed counts as new
+            for group in {*asked.given.keys} - {"model"}:
+                stored.given.choices.pop(group, None)
     return stored
 
 
@@ -102,7 +130,7 @@ def with_saved_values(asked: TrainConfig, stored: TrainConfig) -> TrainConfig:
             return False
         if asked.resume:
             was_chosen = _affects(key) is not Affects.COMPUTATION or key in stored.given.keys
-            return was_chosen and (same_groups or group not in asked.given.keys)
+            return was_chosen and not _chooses_another(group, asked, stored)
         is_the_experiment = _affects(key) is Affects.RESULT or group == "recipe"
         return is_the_experiment and same_groups and key not in stored.given.keys
 
@@ -117,7 +145,9 @@ def with_saved_values(asked: TrainConfig, stored: TrainConfig) -> TrainConfig:
 
     config: TrainConfig = from_dict(TrainConfig, merged(as_dict(asked), as_dict(stored)))
     # What a new run would work out for itself.
-    config.batch_size = config.batch_size or config.recipe.batch_size
+    has_same_batch = config.recipe == stored.recipe and "batch_size" not in stored.given.keys
+    automatic_batch = stored.batch_size if has_same_batch else config.recipe.batch_size
+    config.batch_size = config.batch_size or automatic_batch
     config.data.crop = config.data.crop or (stored.data.crop if config.init else config.model.size)
     has_another_recipe = config.recipe != stored.recipe and "optimizer.lr" not in asked.given.keys
     if config.optimizer.lr is None or has_another_recipe:
@@ -132,6 +162,20 @@ def with_saved_values(asked: TrainConfig, stored: TrainConfig) -> TrainConfig:
     return config
 
 
+def with_decay_for_length(
+    config: TrainConfig, changed: Flat, images: int
+) -> tuple[TrainConfig, Flat]:
+    """Unless the user chose Muon's decay, it follows the length of an extended run."""
+    optimizer = config.optimizer
+    is_automatic = optimizer.name == "muon" and "optimizer.muon_decay" not in config.given.keys
+    if not (is_automatic and "epochs" in changed) or config.epochs < changed["epochs"][0]:
+        return config, changed
+    decay = muon_decay(config, images)
+    if decay != optimizer.muon_decay:
+        changed = changed | {"optimizer.muon_decay": [optimizer.muon_decay, decay]}
+    return replace(config, optimizer=replace(optimizer, muon_decay=decay)), changed
+
+
 def with_changes(saved: Checkpoint, config: TrainConfig, changed: Flat) -> Checkpoint:
     """The checkpoint of a run that goes on under other settings."""
     assert saved.training
@@ -141,6 +185,13 @@ def with_changes(saved: Checkpoint, config: TrainConfig, changed: Flat) -> Check
     fewest = len(progress.history) if can_end_here else len(progress.history) + 1
     if config.epochs < fewest:
         raise UserError(f"the run is at step {progress.step:,}; use epochs={fewest} or more")
+    if config.epochs == len(progress.history) and changed.keys() != {"epochs"}:
+        # Otherwise the scores would pass for those of settings under which nothing was trained.
+        words = _words_that_change({key: new for key, (_, new) in changed.items()}, config, saved)
+        raise UserError(
+            f"the run has done its {config.epochs} epochs, so a change needs more of them: "
+            f"{resume_command(config, *words)}"
+        )
     if "epochs" in changed and len(progress.history) >= changed["epochs"][0]:
         progress.schedule_start = progress.step
     progress.changes.append({"step": saved.step, "epoch": saved.epoch, "changed": changed})

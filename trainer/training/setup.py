@@ -19,6 +19,7 @@ from trainer.data.splits import SavedData, Splits, open_splits
 from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.provenance import record_of
+from trainer.models.build import check_tensors, meta_model
 from trainer.models.registry import smallest_crop, tower_count
 from trainer.parallel.launch import Launcher
 from trainer.system.errors import UserError
@@ -29,11 +30,10 @@ from trainer.training.defaults import resolved
 from trainer.training.learner import Blueprint
 from trainer.training.loggers import check_loggers
 from trainer.training.state import Progress
-from trainer.training.teacher import class_numbers
+from trainer.training.teacher import class_numbers, read_teacher
 from trainer.weights import checkpoint
 from trainer.weights.bundle import Weights
 from trainer.weights.checkpoint import LAST, Checkpoint, Tensors
-from trainer.weights.sources import read_weights
 
 
 @dataclass(eq=False)
@@ -145,9 +145,14 @@ def _resumed_job(asked: TrainConfig, saved: Checkpoint, launcher: Launcher) -> J
     config, changed = resume.continued(asked, saved, hardware)
     assert saved.training
     _refuse_inside_data(config)
+    network = meta_model(config.model, len(saved.classes), config.has_aux_heads)
+    check_tensors(
+        network.state_dict(), saved.model, f"{LAST} does not fit today's {config.model.name}"
+    )
     data = SavedData(saved.classes, saved.held_out, saved.training.fingerprint, saved.data_record)
     splits = _checked_splits(config, launcher, data)
     _check_placement(config, splits, launcher)
+    config, changed = resume.with_decay_for_length(config, changed, len(splits.train))
     is_finished = Progress.from_dict(saved.training.progress).is_finished(config)
     teachers = [] if is_finished and not changed else _teachers(config, splits)
     folder = Path(config.output or "")
@@ -184,12 +189,17 @@ def _fresh_start(
     crop = config.data.crop or (source.preprocessing.crop if source else config.model.size)
     config = finetune.with_possible_crops(config, crop)
     replicas = launcher.ranks // launcher.towers
-    config = resolved(config, crop, len(train), replicas, total_memory(runtime.device))
+    memory = total_memory(runtime.device)
+    if runtime.device.type != "cuda" and not launcher.launched:  # the ranks to come will share it
+        memory //= launcher.ranks
+    config = resolved(config, crop, len(train), replicas, memory)
     _check_placement(config, splits, launcher)
     preprocessing, colour_axes = fit_preprocessing(
         config.augment, crop, train, config.data.workers, source.preprocessing if source else None
     )
-    if not source:
+    if source:
+        preprocessing = finetune.with_chosen_interpolation(config, preprocessing)
+    else:
         preprocessing = finetune.starting_preprocessing(config, preprocessing)
     # Fine-tuning composes the command again, which knows nothing of a sweep's or a fold's folder.
     config = replace(config, output=asked.output, fold=asked.fold, given=asked.given)
@@ -209,7 +219,7 @@ def _blueprint(
 
 
 def _teachers(config: TrainConfig, splits: Splits) -> list[Weights]:
-    teachers = [read_weights(reference) for reference in config.teacher or ()]
+    teachers = [read_teacher(reference) for reference in config.teacher or ()]
     for reference, teacher in zip(config.teacher or (), teachers, strict=True):
         teacher.check(reference)
         class_numbers(teacher, splits.train.classes)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from trainer.config.commands.train import TrainConfig
-from trainer.evaluation.ranking import merit
+from trainer.evaluation.ranking import best_line, merit
 
 Line = dict[str, Any]  # of metrics.jsonl
 
@@ -51,9 +51,7 @@ class Progress:
         return [line for line in self.history if line["val_top1"] is not None]
 
     def best(self, best_by: str) -> Line | None:
-        """A tie goes to the later epoch, which has trained for longer."""
-        lines = reversed(self.validated())
-        return max(lines, key=lambda line: merit(line, best_by), default=None)
+        return best_line(self.history, best_by)
 
     def has_run_out_of_patience(self, config: TrainConfig) -> bool:
         best = max(self.validated(), key=lambda line: merit(line, config.best_by), default=None)

@@ -8,11 +8,24 @@ from torch import Tensor
 
 from trainer.data.builtin.imagenet import display_name
 from trainer.data.classes import spelt_as
+from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.raw_images import RawImages
 from trainer.evaluation.classifier import Classifier
 from trainer.models.output import as_output
 from trainer.system.errors import UserError
 from trainer.weights.bundle import Weights
+from trainer.weights.foreign import UnnamedNetwork
+from trainer.weights.sources import read_weights
+
+
+def read_teacher(reference: str) -> Weights:
+    try:
+        return read_weights(reference)
+    except UnnamedNetwork:  # its own advice, model=, would name the student
+        raise UserError(
+            f"teacher={reference} does not say which network it holds; give it as the checkpoint= "
+            "of `trainer export` with model=, and use that export"
+        ) from None
 
 
 def class_numbers(teacher: Weights, classes: Sequence[str]) -> list[int]:
@@ -29,13 +42,15 @@ def class_numbers(teacher: Weights, classes: Sequence[str]) -> list[int]:
 
 
 class _Member:
-    def __init__(self, weights: Weights, classes: Sequence[str], device: torch.device) -> None:
+    def __init__(
+        self, weights: Weights, classes: Sequence[str], student: Preprocessing, device: torch.device
+    ) -> None:
         preprocessing = weights.preprocessing
         self.model = Classifier.of(weights, device).model
         self.crop = preprocessing.crop
-        self.mean = torch.tensor(preprocessing.mean, device=device)
-        if preprocessing.mean_image is not None:  # a free crop has no place in a mean image
-            self.mean += preprocessing.mean_image.mean((0, 1)).to(device)
+        mean = torch.tensor(preprocessing.mean) + preprocessing.mean_image_colour()
+        # The student's mean image has already been taken from its crops.
+        self.mean = (mean - student.mean_image_colour()).to(device)
         self.std = torch.tensor(preprocessing.std, device=device)
         self.numbers = torch.tensor(class_numbers(weights, classes), device=device)
 
@@ -51,10 +66,11 @@ class Teacher:
         self,
         members: Sequence[Weights],
         classes: Sequence[str],
+        student: Preprocessing,
         temperature: float,
         device: torch.device,
     ) -> None:
-        self.members = [_Member(weights, classes, device) for weights in members]
+        self.members = [_Member(weights, classes, student, device) for weights in members]
         self.temperature = temperature
 
     @torch.no_grad()

@@ -76,10 +76,11 @@ class _Deployed(nn.Module):
     def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.model = model
-        mean = ViewInput(preprocessing, 1, torch.device("cpu")).mean_views
-        self.register_buffer(
-            "mean", None if mean is None else mean.permute(0, 3, 1, 2).contiguous()
-        )
+        to_input = ViewInput(preprocessing, 1, torch.device("cpu"))
+        mean = to_input.mean_views
+        if mean is not None:  # the input has been divided by std already
+            mean = (mean / to_input.std).permute(0, 3, 1, 2).contiguous()
+        self.register_buffer("mean", mean)
 
     def forward(self, images: Tensor) -> Tensor:
         return as_output(self.model(images if self.mean is None else images - self.mean)).logits
@@ -89,7 +90,8 @@ def write_onnx(weights: Weights, path: Path) -> float:
     """Returns how far ONNX Runtime's logits are from PyTorch's. Nothing is written if too far."""
     import onnxruntime
 
-    if sum(tensor.nbytes for tensor in weights.tensors.values()) > LARGEST_ONNX_BYTES:
+    tensors = (value for value in weights.tensors.values() if isinstance(value, Tensor))
+    if sum(tensor.nbytes for tensor in tensors) > LARGEST_ONNX_BYTES:
         raise UserError("an ONNX file holds at most 2 GB; export to .safetensors")
     images = _noise(weights.preprocessing)
     data = _as_onnx(weights, images[:2])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainer.config.model import ModelConfig
 from trainer.config.setting import from_dict
-from trainer.data.builtin.imagenet import ENGLISH
+from trainer.data.builtin.imagenet import english_name
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.system.errors import UserError
 from trainer.weights.bundle import Weights
@@ -22,6 +22,7 @@ MEAN_IMAGE = "preprocessing.mean_image"
 # What format 1 can say. A file that needs no more is written in it, so older readers take it.
 _FORMAT_1_MODELS = ("alexnet", "googlenet", "inceptionv2", "inceptionv3", "torchvision")
 _FORMAT_1_POOLS = ("max", "average")
+_FORMAT_1_VIT_SIZE = 224
 _FORMAT_1_KEYS = {
     *("name", "size", "dropout", "conv", "init", "activation", "norm", "lrn_alpha", "pool"),
     *("pool_overlap", "towers", "bottleneck", "factorize", "arch"),
@@ -43,13 +44,14 @@ def metadata(weights: Weights) -> dict[str, str]:
     is_format_1 = (
         model["name"] in _FORMAT_1_MODELS
         and model["pool"] in _FORMAT_1_POOLS
+        and not (str(model["arch"]).startswith("vit_") and model["size"] != _FORMAT_1_VIT_SIZE)
         and needed(model | preprocessing).keys() <= _FORMAT_1_KEYS
     )
     values = {
         FORMAT_KEY: 1 if is_format_1 else NEWEST_FORMAT,
         "model": needed(model) if is_format_1 else model,
         "classes": weights.classes,
-        "names": [ENGLISH.get(name, name) for name in weights.classes],
+        "names": [english_name(name) for name in weights.classes],
         "preprocessing": needed(preprocessing) if is_format_1 else preprocessing,
     }
     return {key: json.dumps(value) for key, value in values.items()}

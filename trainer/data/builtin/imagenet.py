@@ -14,5 +14,10 @@ def wnid_of(name: str) -> str | None:
     return match[0] if match else None
 
 
+def english_name(name: str) -> str:
+    """A wnid in English. Any other name stays as it is."""
+    return ENGLISH.get(name, name)
+
+
 def display_name(name: str) -> str:
     return f"{ENGLISH[name]} ({name})" if name in ENGLISH else name

@@ -1,10 +1,7 @@
 """Validation views that are decoded once, and then kept on the card or the host."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import torch
 
 from trainer.data.index import Index
@@ -13,11 +10,11 @@ from trainer.data.loading.source import BatchSource, DeviceBatch
 from trainer.data.loading.stream import Stream
 from trainer.system.environment import local_world_size
 from trainer.system.hardware import Uploader
+from trainer.system.host_memory import available_host_memory
 
 # The shares of spare memory that views may take. The host's also caches the training images.
 CARD_SHARE = 1 / 2
 HOST_SHARE = 1 / 4
-_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class KeptViews:
@@ -27,6 +24,7 @@ class KeptViews:
     """
 
     def __init__(self, source: BatchSource, index: Index, reserve: int) -> None:
+        """`reserve` is the bytes that training will need beyond what it has at the first batch."""
         self.source = source
         self.index = index
         self.reserve = reserve
@@ -85,24 +83,5 @@ class KeptViews:
         return {self.device: CARD_SHARE * (free - self.reserve), host: HOST_SHARE * spare}
 
 
-def kept_views(source: BatchSource, index: Index, reserve: int = 0) -> BatchSource:
-    """`reserve` is the bytes that training will need beyond what it holds at the first batch."""
-    return KeptViews(source, index, reserve)
-
-
 def _key(request: BatchRequest) -> tuple[bytes, Transform]:
     return request.rows.tobytes(), request.transform
-
-
-def available_host_memory() -> int:
-    """Within the limits of a container or a SLURM job, which the kernel enforces by killing."""
-    available = psutil.virtual_memory().available
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
-        for group in (own, *own.parents):
-            with suppress(OSError, ValueError, KeyError):  # there is no limit at this level
-                limit = int((_CGROUPS / group / "memory.max").read_text())
-                lines = (_CGROUPS / group / "memory.stat").read_text().splitlines()
-                used = dict(line.split() for line in lines)
-                available = min(available, limit - int(used["anon"]) - int(used["shmem"]))
-    return available

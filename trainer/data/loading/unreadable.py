@@ -33,9 +33,11 @@ class UnreadableFiles:
             self.rows.add(row)
             say(f"skipped {self.index.path(row)}: {failures[row]}")
             if len(self.rows) > min(math.ceil(self.share * len(self.index)), len(self.index) - 1):
+                can_allow_more = len(self.rows) < len(self.index)
+                other_way = f" or raise data.max_unreadable={self.share}" if can_allow_more else ""
                 raise UserError(
                     f"{len(self.rows):,} of {len(self.index):,} images are unreadable, such as "
-                    f"{self.index.path(row)}; fix them or raise data.max_unreadable={self.share}"
+                    f"{self.index.path(row)}; fix them{other_way}"
                 )
 
     def paths(self) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from trainer.data.codecs.decode import FULL_RANGE
@@ -50,6 +51,10 @@ class Preprocessing:
         if crop in (None, self.crop):
             return self
         return replace(self, crop=crop, resize=round(crop * self.resize / self.crop))
+
+    def mean_image_colour(self) -> Tensor:
+        """Stands in for the mean image where a crop's place in it is not known."""
+        return torch.zeros(3) if self.mean_image is None else self.mean_image.mean((0, 1))
 
     def views(self, crops: int) -> Views:
         return Views(

@@ -73,6 +73,7 @@ class UserModel(ModelEntry):
                 images = torch.zeros(2, config.size, config.size, 3).permute(0, 3, 1, 2)
                 try:
                     model.to(memory_format=torch.channels_last)(images)
+                    model.train()(images)  # auxiliary heads run only now
                     self._channels_last[repr(config)] = True
                 except Exception:  # `check_crop` reports a failure that has another cause
                     self._channels_last[repr(config)] = False
