@@ -76,7 +76,9 @@ class ScheduleConfig:
     )
     warmup_share: float = setting("The share of the run that warms up.", 0.0, allowed=BELOW_1)
     warmup_steps: int = setting(
-        "Warm up for at least this many steps, up to a quarter of the run.", 0, allowed=AT_LEAST_0
+        "A new run warms up for at least this many steps, up to a quarter of the run.",
+        0,
+        allowed=AT_LEAST_0,
     )
     factor: float = setting(
         "Each cut multiplies the learning rate by this.",

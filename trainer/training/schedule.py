@@ -45,7 +45,9 @@ def lr_factor(
     A run that was extended at step `start` warms up and anneals again over the rest of its steps.
     """
     length, taken = steps - start, step - start
-    warmup = max(round(config.warmup_share * length), min(config.warmup_steps, length // 4))
+    # Only random weights need the fixed minimum, which would take up much of a short extension.
+    fewest = 0 if start else min(config.warmup_steps, length // 4)
+    warmup = max(round(config.warmup_share * length), fewest)
     if taken < warmup:
         return (taken + 1) / warmup
     position = Position((taken - warmup) / (length - warmup), step // steps_per_epoch, top1)
