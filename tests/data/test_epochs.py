@@ -1,6 +1,7 @@
 """`trainer.loader`."""
 
 import gc
+import math
 import os
 from pathlib import Path
 
@@ -8,21 +9,27 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms
 
 import trainer as package
 from tests.photos import write, write_classes
+from tests.runs import settings
 from trainer.data.loading import epochs
 from trainer.data.loading.host_floats import HostNormalizer
+from trainer.data.sampler import Sampler
 from trainer.data.transforms.raw_images import RawImages
 from trainer.system.errors import UserError
+
+AUGMENT = settings().augment
 
 
 def loader_of(root, *words, **settings):
     usual = ["data.crop=32", "device=cpu", "data.workers=0"]
-    given = {word.partition("=")[0] for word in words}
-    kept = [word for word in usual if word.partition("=")[0] not in given]
+    typed = {word.partition("=")[0] for word in words}
+    kept = [word for word in usual if word.partition("=")[0] not in typed]
     return package.loader(f"data.root={root}", *kept, *words, **settings)
 
 
@@ -156,3 +163,38 @@ def test_a_pack_is_decoded_on_the_card(photos, trainer):
         got = joined(loader)
     assert torch.equal(got[1].cpu(), labels)
     assert (got[0].cpu() - expected).abs().mean() < 0.03
+
+
+@given(st.lists(st.integers(1, 40), min_size=2, max_size=5), st.integers(0, 3))
+def test_a_balanced_epoch_draws_alike_from_each_class_and_evenly_within_it(sizes, seed):
+    labels = np.random.default_rng(seed).permutation(np.repeat(2 * np.arange(len(sizes)), sizes))
+    sampler = Sampler(len(labels), 1, 2, seed, AUGMENT, 32, 32, balanced_by=labels)
+    rows = np.concatenate([request.rows for request in sampler.requests(0)])
+    assert len(rows) == len(labels)
+    share = math.ceil(len(labels) / len(sizes))
+    surplus = share * len(sizes) - len(labels)
+    for label, size in zip(2 * np.arange(len(sizes)), sizes, strict=True):
+        own = rows[labels[rows] == label]
+        assert share - surplus <= len(own) <= share
+        assert np.bincount(own).max(initial=0) <= math.ceil(share / size)
+
+
+def test_a_balanced_loader_comes_to_every_image_of_a_common_class():
+    write_classes(Path("set/train"), ["common"], 18)
+    write_classes(Path("set/train"), ["rare"], 2, seed=1)
+    write_classes(Path("set/val"), ["common", "rare"], 1, seed=2)
+    words = (
+        "data.root=set",
+        "data.crop=32",
+        "data.workers=0",
+        "augment.crop=whole",
+        "augment.flip=none",
+        "balance=true",
+    )
+    seen = set()
+    with package.loader(*words, batch_size=20) as batches:
+        for _ in range(12):
+            [(images, labels)] = batches
+            assert labels.bincount().tolist() == [10, 10]
+            seen |= set(images.sum((1, 2, 3)).tolist())
+    assert len(seen) == 20

@@ -88,6 +88,8 @@ def test_an_extended_run_warms_up_and_anneals_again():
     schedule = settings().schedule
     again = [lr_factor(schedule, step, 1300, 10, [], start=300) for step in range(300, 1300)]
     assert again == [lr_factor(schedule, step, 1000, 10, []) for step in range(1000)]
+    short = [lr_factor(schedule, step, 400, 10, [], start=300) for step in range(300, 400)]
+    assert short[:6] == [0.2, 0.4, 0.6, 0.8, 1, 1]
 
 
 def test_cosine_warms_up_then_matches_torch():
@@ -143,11 +145,11 @@ def test_mixed_taught_and_balanced_losses_follow_their_formulas():
     labels, partners = torch.tensor([0, 2, 1, -100]), torch.tensor([2, 0, -100, 1])
     share, counts = torch.tensor([0.7, 0.4, 1, 1]).double(), torch.tensor([50.0, 5, 1]).double()
     config = settings("loss.label_smoothing=0.1").loss
-    right, total, _ = Objective(config, counts.log())(
+    right, total, _ = Objective(config, counts)(
         Output(logits), Targets(labels, partners, share), taught
     )
     soft = torch.tensor([[0.7, 0, 0.3], [0.6, 0, 0.4], [0, 1, 0]]).double()
-    odds = logits[:3].exp() * counts
+    odds = logits[:3].exp() * counts.sqrt()
     own = -((0.9 * soft + 0.1 / 3) * (odds / odds.sum(1, keepdim=True)).log()).sum()
     divergence = (taught * (taught / (logits / 2).softmax(1)).log())[:3].sum()
     assert float(total) == pytest.approx(float(0.3 * own + 0.7 * 4 * divergence))

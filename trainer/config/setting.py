@@ -6,7 +6,6 @@ from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any, NamedTuple, get_args
 
-
 # A value beyond this is a slip of the keyboard, and may overflow a 64-bit integer.
 LARGEST_NUMBER = 1e18
 

@@ -5,12 +5,14 @@ of ranks or workers, and a resumed run needs no saved generator.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainer.config.augment import AugmentConfig
 from trainer.data.codecs.decode import FULL_RANGE
+from trainer.data.index import Rows
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop
 
@@ -35,6 +37,8 @@ class Sampler:
     crop: int
     smallest_crop: int
     white_level: int = FULL_RANGE
+    # Given each image's label, an epoch draws equally often from every class.
+    balanced_by: NDArray[np.int32] | None = field(default=None, compare=False)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -70,7 +74,7 @@ class Sampler:
         augment = self.augment
         size = self.batch_size
         epoch, first = divmod(first_step, self.steps_per_epoch)
-        shuffled = self._random(_SHUFFLE, epoch).permutation(self.images)
+        shuffled = self._rows_of(epoch)
         first_flips = self._random(_FLIPS, 0).integers(2, size=self.images, dtype=np.uint8)
         mine = slice(size * rank // ranks, size * (rank + 1) // ranks)
         for number in range(first, self.steps_per_epoch):
@@ -84,6 +88,19 @@ class Sampler:
             elif augment.flip == "none":
                 draws[:, FLIP] = 1
             yield BatchRequest(rows[mine], self.transform_at(step), draws[mine])
+
+    def _rows_of(self, epoch: int) -> Rows:
+        random = self._random(_SHUFFLE, epoch)
+        shuffled = random.permutation(self.images)
+        if self.balanced_by is None:
+            return shuffled
+        labels = self.balanced_by[shuffled]
+        counts = np.unique(labels, return_counts=True)[1]
+        classes = np.split(shuffled[np.argsort(labels, kind="stable")], counts.cumsum()[:-1])
+        # A rare class goes round its images several times, and a common one gives a fresh part.
+        share = -(-self.images // len(classes))
+        drawn = np.concatenate([np.resize(rows, share) for rows in classes])
+        return random.permutation(drawn)[: self.images]
 
     def _random(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([purpose, number, self.seed])

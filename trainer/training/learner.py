@@ -93,8 +93,8 @@ class Learner:
         self.augmenter = Augmenter(
             blueprint.preprocessing, config.augment, blueprint.colour_axes, device
         )
-        counts = torch.tensor(blueprint.images_per_class, device=device).clamp(min=1)
-        self.objective = Objective(config.loss, counts.log() if config.balance else None)
+        counts = torch.tensor(blueprint.images_per_class, device=device)
+        self.objective = Objective(config.loss, counts if config.balance else None)
         self.teacher = None
         if blueprint.teachers:
             self.teacher = Teacher(

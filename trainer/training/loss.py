@@ -16,6 +16,9 @@ from trainer.system.registry import Registry, keyword_defaults
 
 UserLoss = TypeVar("UserLoss", bound=Callable[..., Tensor])
 LOSSES = Registry[Callable[[Tensor, Tensor, LossConfig], Tensor]]("loss")
+# Balanced batches repeat a rare class's few images, and the network learns those by heart. So half
+# of the usual logit adjustment is still due.
+LOGIT_ADJUSTMENT = 0.5
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, config: LossConfig) -> Tensor:
@@ -45,14 +48,13 @@ def register_loss(name: str) -> Callable[[UserLoss], UserLoss]:
 
 
 class Objective:
-    def __init__(self, config: LossConfig, log_shares: Tensor | None = None) -> None:
-        """With each class's `log_shares`, the network learns as if all were equally common.
-
-        That is logit adjustment (Menon et al. 2021): the shares explain the imbalance away.
-        """
+    def __init__(self, config: LossConfig, images_per_class: Tensor | None = None) -> None:
+        """With `images_per_class`, a rare class must win by a margin (Menon et al. 2021)."""
         self.config = config
         self.function = LOSSES[config.name]
-        self.log_shares = log_shares
+        self.offsets = None
+        if images_per_class is not None:
+            self.offsets = LOGIT_ADJUSTMENT * images_per_class.clamp(min=1).log()
 
     def __call__(self, output: Output, targets: Targets, taught: Tensor | None = None) -> Tensor:
         """[right answers, total loss, main head's, each auxiliary head's], summed over the images.
@@ -70,7 +72,7 @@ class Objective:
 
     def _head_losses(self, logits: Tensor, targets: Targets, taught: Tensor | None) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        adjusted = logits if self.log_shares is None else logits + self.log_shares
+        adjusted = logits if self.offsets is None else logits + self.offsets
         losses = _mixed(
             lambda labels: self.function(adjusted, _without_gaps(labels), self.config), targets
         )

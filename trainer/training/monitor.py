@@ -127,10 +127,10 @@ class Monitor:
     def _compare_with_chance(self, step: int) -> None:
         if step < min(PATIENCE_STEPS, self.sampler.steps // 2 + 1):
             return
-        counts, smoothing = (
-            np.array(self.job.blueprint.images_per_class),
-            self.config.loss.label_smoothing,
-        )
+        smoothing = self.config.loss.label_smoothing
+        counts = np.array(self.job.blueprint.images_per_class)
+        if self.config.balance:
+            counts = counts.clip(max=1)
         shares = counts[counts > 0] / counts.sum()
         # The loss of a network that knows only how common each class is.
         targets = (1 - smoothing) * shares + smoothing / len(counts)

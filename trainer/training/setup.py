@@ -65,6 +65,7 @@ class Job:
             preprocessing.crop,
             smallest_crop(config.model),
             preprocessing.white_level,
+            self.splits.train.labels if config.balance else None,
         )
 
     def progress(self) -> Progress:

@@ -64,7 +64,7 @@ class TrainConfig(RuntimeConfig):
         None,
         is_path=True,
     )
-    balance: bool = setting("Train as if every class were equally common.", False)
+    balance: bool = setting("Draw every class equally often, and give rare ones a margin.", False)
     best_by: str = setting(
         "What chooses best.pt: top-1, its mean over classes, or the validation loss.",
         "top1",

@@ -52,8 +52,6 @@ class EpochLoader:
             raise UserError(
                 "the loader reads no weights; replace init= with model.mean and model.std"
             )
-        if config.balance:
-            raise UserError("balance=true changes the loss, not the batches; remove it")
         self.split = split
         self.device = _own_device(config.device)
         self.epoch = 0
@@ -87,6 +85,7 @@ class EpochLoader:
             crop=crop,
             smallest_crop=1,
             white_level=self._preprocessing.white_level,
+            balanced_by=self._index.labels if config.balance else None,
         )
         self._unreadable = UnreadableFiles(self._index, config.data.max_unreadable)
         self._upload = Uploader(self.device)
