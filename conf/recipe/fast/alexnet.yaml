@@ -10,6 +10,7 @@ defaults:
 
 model:
   norm: batch
+  dropout: 0.2 # a short run learns far less at 0.5
 loss:
   label_smoothing: 0.1
 epochs: 23
