@@ -15,6 +15,7 @@ from tests.photos import textured
 from tests.runs import TINY
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.classifier import Classifier, Inference
+from trainer.evaluation.predictor import FEW_FILES
 from trainer.system.errors import UserError
 from trainer.system.hardware import choose_runtime
 
@@ -169,3 +170,10 @@ def test_tf32_is_off_only_while_predicting(finished_run, photos, monkeypatch):
     model.module.register_forward_hook(lambda *_: during.append(torch.backends.cudnn.allow_tf32))
     model.predict(photos / "val/red/0.jpg")
     assert (during, torch.backends.cudnn.allow_tf32) == ([False], True)
+
+
+def test_many_files_and_arrays_are_preprocessed_in_the_order_given(model, photos):
+    paths = sorted(photos.rglob("*.jpg"))
+    items = [*paths[:5], np.asarray(Image.open(paths[0])), *paths[5:]]
+    assert len(paths) > FEW_FILES
+    assert model.preprocess(items).equal(torch.cat([model.preprocess(item) for item in items]))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from trainer.config.inference import CROPS
 from trainer.config.model import ModelConfig
 from trainer.data.builtin.imagenet import english_name
-from trainer.data.loading.loader import BatchRequest
+from trainer.data.loading.loader import sequential_batches
 from trainer.data.loading.source import cpu_source
 from trainer.data.loading.unreadable import failed_rows
 from trainer.data.unlabelled import image_paths, index_of_files
@@ -137,17 +137,25 @@ class Predictor:
         [to_input] = self._inference(1, None).inputs
         device = self.runtime.device
         items = _expanded(images)
-        inputs = []
-        with cpu_source(0, device) as source:
-            for item in items:
-                if isinstance(item, str):
-                    request = BatchRequest(np.arange(1), to_input.views)
-                    [batch] = source.batches(index_of_files([item]), [request])
-                    _refuse_unreadable([item], failed_rows(batch))
-                    inputs.append(to_input(batch.pixels))
-                else:
-                    inputs.append(to_input(cut_views([item], to_input.views).to(device)))
-        return torch.cat(inputs).contiguous()
+        crop = self.members[0].preprocessing.crop
+        inputs = torch.empty(len(items), 3, crop, crop, device=device)
+        files = {at: item for at, item in enumerate(items) if isinstance(item, str)}
+        for at, item in enumerate(items):
+            if not isinstance(item, str):
+                inputs[at] = to_input(cut_views([item], to_input.views).to(device))[0]
+        if not files:
+            return inputs
+        positions = torch.tensor(list(files))
+        paths = list(files.values())
+        requests = sequential_batches(np.arange(len(paths)), to_input.views, FEW_FILES)
+        with (
+            cpu_source(_workers_for(len(paths), None), device) as source,
+            source.batches(index_of_files(paths), requests) as batches,
+        ):
+            for batch in batches:
+                _refuse_unreadable(paths, failed_rows(batch))
+                inputs[positions[batch.request.rows]] = to_input(batch.pixels)
+        return inputs
 
     @cached_property
     def _feature_layer(self) -> str:
@@ -206,18 +214,20 @@ def _results(
         yield result._replace(rows=positions[result.rows])
     if not files:
         return
-    if workers is None and len(files) < FEW_FILES:
-        workers = 0
     index = index_of_files(files.values())
     positions = np.array(list(files))
     with (
-        cpu_source(workers, inference.runtime.device) as source,
+        cpu_source(_workers_for(len(files), workers), inference.runtime.device) as source,
         progress("predict", len(index)) as bar,
     ):
         for result in inference.run(index, inference.batches(len(index)), source):
             failures = {int(positions[row]): why for row, why in result.failures.items()}
             yield Results(positions[result.rows], result.log_probabilities, failures)
             bar.update(len(result.rows))
+
+
+def _workers_for(files: int, asked: int | None) -> int | None:
+    return 0 if asked is None and files < FEW_FILES else asked
 
 
 def _expanded(images: Iterable[Images]) -> list[str | InMemory]:
