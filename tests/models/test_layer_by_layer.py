@@ -51,6 +51,11 @@ def test_hooks_fire_on_every_layer(network):
     assert_every_hook_fires(model.train(), x)
 
 
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this torch has dropped TorchScript"
+)
+
+
 def test_a_bare_inception_module_takes_hooks_and_pruning():
     module = Inception(16, 8, 8, 8, 8, 8, 8)
     x = torch.randn(2, 16, 6, 6)
@@ -65,12 +70,15 @@ def test_a_bare_inception_module_takes_hooks_and_pruning():
     assert (conv.weight_orig.grad != 0).equal(conv.weight_mask.bool())
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this torch has dropped TorchScript"
+)
+
+
 def test_a_bare_inception_module_can_be_traced():
     module = Inception(16, 8, 8, 8, 8, 8, 8).eval()
     x = torch.randn(2, 16, 6, 6)
     torch.testing.assert_close(torch.fx.symbolic_trace(module)(x), module(x))
-    torch.testing.assert_close(torch.jit.trace(module, x)(x), module(x))
     features = create_feature_extractor(module, ["reduce3.conv"])(x)
     torch.testing.assert_close(features["reduce3.conv"], module.reduce3.conv(x))
 
@@ -84,9 +92,23 @@ def test_tracers_give_the_same_network(network):
     torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), logits)
     extractor = create_feature_extractor(model, {last: "features"})
     torch.testing.assert_close(extractor(x)["features"], seen[0])
+
+
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_gives_the_same_network(network):
+    model, _, x = network
     traced = torch.jit.trace(model.eval(), x[:1], check_trace=False)
     torch.jit.save(traced, io.BytesIO())
-    torch.testing.assert_close(traced(x), logits)
+    torch.testing.assert_close(traced(x), model(x))
+
+
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_takes_a_bare_inception_module():
+    module = Inception(16, 8, 8, 8, 8, 8, 8).eval()
+    x = torch.randn(2, 16, 6, 6)
+    torch.testing.assert_close(torch.jit.trace(module, x)(x), module(x))
 
 
 def test_grad_cam_gets_activations_and_their_gradients(network):

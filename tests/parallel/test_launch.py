@@ -74,7 +74,7 @@ def test_all_ranks_stop_together_and_the_same_command_resumes(
         errors = process.communicate(timeout=60)[1]
         assert still_running(family) == []
     assert addresses and addresses <= {"127.0.0.1", "::1"}
-    assert "Traceback" not in errors
+    assert "Traceback" not in errors and "leaked" not in errors
     assert errors.count("saved at step") == (fault == "TERM to the group")
     assert errors.count("rank 1 was killed by SIGKILL") == (fault == "a rank dies")
     assert errors.count("run folder") == 1

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import threading
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -23,7 +24,7 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     if is_first_rank():
         # In a log, a bar that is redrawn around the message is only noise.
-        bars = tqdm.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext()
+        bars = _Bar.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext()
         with bars:
             # In one write, so that the lines of jobs that run side by side stay whole.
             print(printable(message) + "\n", end="", file=sys.stderr, flush=True)
@@ -59,7 +60,15 @@ def say_last(message: str) -> None:
             print(printable(message), file=terminal)
 
 
-class _LogBar(tqdm):  # type: ignore[type-arg]
+class _Bar(tqdm):  # type: ignore[type-arg]
+    pass
+
+
+# tqdm's own lock is for forked processes. On Python 3.14 it leaks a semaphore in each of ours.
+_Bar.set_lock(threading.RLock())
+
+
+class _LogBar(_Bar):
     """For a log file: a whole line twice a minute, and none for a short job."""
 
     def __init__(self, **options: Any) -> None:
@@ -71,7 +80,7 @@ class _LogBar(tqdm):  # type: ignore[type-arg]
 
 
 def progress(description: str, total: int | None, unit: str = "img", **options: Any) -> "tqdm[Any]":
-    return (tqdm if sys.stderr.isatty() else _LogBar)(
+    return (_Bar if sys.stderr.isatty() else _LogBar)(
         desc=description,
         total=total,
         unit=unit,
