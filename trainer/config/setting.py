@@ -88,6 +88,11 @@ class Given:
     choices: dict[str, str] = field(default_factory=dict)
     job: Job | None = None
 
+    @property
+    def wanted_keys(self) -> tuple[str, ...]:
+        """A run's config.yaml lists every setting, so beside it only the typed ones count."""
+        return tuple(self.job.typed) if self.job and self.job.repeats_run else self.keys
+
 
 @dataclass(kw_only=True)
 class CommandConfig:

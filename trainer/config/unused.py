@@ -52,8 +52,7 @@ def _unused(config: Any, defaults: Mapping[str, Any]) -> dict[str, str | None]:
     job = config.given.job
     values = flatten(as_dict(config))
     reasons = {}
-    # A run's config.yaml lists every setting, so only the typed ones say what is wanted.
-    for key in job.typed if job.repeats_run else config.given.keys:
+    for key in config.given.wanted_keys:
         member = FIELDS[job.command].get(key)
         if member is None or key not in values:
             continue

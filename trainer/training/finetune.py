@@ -163,10 +163,7 @@ def starting_preprocessing(config: TrainConfig, standard: Preprocessing) -> Prep
 def with_chosen_interpolation(config: TrainConfig, inherited: Preprocessing) -> Preprocessing:
     """The filter of `init=` is kept for scoring, unless the user names one."""
     chosen = config.augment.interpolation
-    job = config.given.job
-    # A run's config.yaml lists a filter whether or not anyone chose it.
-    keys = job.typed if job and job.repeats_run else config.given.keys
-    if "augment.interpolation" not in keys or chosen == "random":
+    if "augment.interpolation" not in config.given.wanted_keys or chosen == "random":
         return inherited
     return replace(inherited, interpolation=chosen)
 
