@@ -5,8 +5,9 @@ import json
 import pytest
 import torch
 
+from tests.data.ambiguous_roots import TWO_READINGS
 from tests.data.layouts import LAYOUTS, tar
-from tests.data.roots import READ_RIGHT, TWO_READINGS
+from tests.data.roots import READ_RIGHT
 from tests.data.sets import build, rows
 from tests.runs import TINY, load
 from trainer.config.data import DataConfig

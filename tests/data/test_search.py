@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 from torchvision.datasets import Flowers102, StanfordCars
 
-from tests.data.roots import AB, AB_ALL, AB_VAL, READ_RIGHT, TRAIN, TWO_READINGS
+from tests.data.ambiguous_roots import TWO_READINGS
+from tests.data.roots import AB, AB_ALL, AB_VAL, READ_RIGHT, TRAIN
 from tests.data.sets import after_each_advice, build, counts, found, photo, rows
 from tests.photos import snapshot, write
 from tests.runs import SMALL
