@@ -18,7 +18,7 @@ from trainer.config.compose import compose
 from trainer.config.reference import entries
 from trainer.config.schema import FIELDS, SCHEMAS
 from trainer.config.setting import flatten
-from trainer.config.unused import is_ignored
+from trainer.config.unused import is_offered
 from trainer.system.errors import UserError
 
 
@@ -113,7 +113,7 @@ def test_help_has_an_example_and_every_key(command, capsys):
     assert "\n  trainer " in text
     keys = [key for key in FIELDS[command] if not key.endswith(".name")]
     keys = [key for key in keys if command == "train" or "." not in key]
-    assert [key for key in keys if key not in text and not is_ignored(command, key)] == []
+    assert [key for key in keys if key not in text and is_offered(command, key)] == []
     assert max(len(line) for line in text.splitlines() if "  trainer " not in line) <= 100
 
 

@@ -8,6 +8,7 @@ import torch
 from tests.photos import snapshot, tinted, write, write_classes
 from tests.runs import SMALL, load, metrics, settings, stopped_at_pause
 from trainer.data.splits import open_splits
+from trainer.system.errors import UserError
 
 
 def test_folds_are_stratified_seeded_and_kept_from_the_run():
@@ -70,3 +71,12 @@ def test_the_advice_after_a_stop_continues_the_folds(trainer, photos):
     result = trainer(*command, advised)
     assert result["top1_mean"] == expected
     assert len(list(Path("runs").rglob("last.pt"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("word", "advice"),
+    [("fold=1", "`train fold=K` runs just one"), ("resume=folds", "same output= continues")],
+)
+def test_a_setting_for_one_run_is_answered_with_the_way_to_do_it(trainer, photos, word, advice):
+    with pytest.raises(UserError, match=advice):
+        trainer("kfold", f"data.root={photos}", word)

@@ -14,7 +14,7 @@ import yaml
 from trainer.config import CONF, GROUPS
 from trainer.config.schema import FIELDS
 from trainer.config.setting import Setting, field_default, flatten, group_class, spelled
-from trainer.config.unused import is_ignored
+from trainer.config.unused import is_offered
 
 _BY_RECIPE = "set by the recipe"
 # The classes inherit these, which would put them before the keys that most readers look for.
@@ -39,7 +39,7 @@ def entries(command: str) -> list[Entry]:
     for key, member in FIELDS[command].items():
         is_group = group_class(member.type) is not None
         # `model=` sets model.name. predict's `data` only holds keys, and has no options.
-        if key.endswith(".name") or is_ignored(command, key):
+        if key.endswith(".name") or not is_offered(command, key):
             continue
         if is_group and key not in _file_values(CONF / f"{command}.yaml") | _recipe_keys():
             continue

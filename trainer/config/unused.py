@@ -16,14 +16,19 @@ _IGNORED = {
     "bench": (*_RUN_KEEPING, "data.scan"),
     "eval": _FOR_TRAINING,
     "inspect": (*_FOR_TRAINING, "data.crop", "data.holdout", "data.workers", "data.max_unreadable"),
-    "kfold": ("fold", "resume"),
     "neighbors": (*_FOR_TRAINING, "data.holdout"),
     "pack": (*_FOR_TRAINING, "data.crop"),
 }
+# These are left out of the help too, but the command refuses them itself, with its own advice.
+_REFUSED_BY_THE_COMMAND = {"kfold": ("fold", "resume")}
 _READ_BY_SUMMARY = ("model", "data.crop", "loss.aux_weight", "classes", "plugins", "json", "init")
 
 
-def is_ignored(command: str, key: str) -> bool:
+def is_offered(command: str, key: str) -> bool:
+    return not _is_ignored(command, key) and key not in _REFUSED_BY_THE_COMMAND.get(command, ())
+
+
+def _is_ignored(command: str, key: str) -> bool:
     if command == "summary":
         is_read = key in _READ_BY_SUMMARY or key.partition(".")[0] in _READ_BY_SUMMARY
         return not is_read and key != "recipe"
@@ -67,7 +72,7 @@ def _unused(config: Any, defaults: Mapping[str, Any]) -> dict[str, str | None]:
 def _reason(config: Any, key: str, values: Mapping[str, Any]) -> str | None:
     job = config.given.job
     # One file may describe an experiment to train, bench and summary alike.
-    if key in job.typed and is_ignored(job.command, key):
+    if key in job.typed and _is_ignored(job.command, key):
         return f"has no effect on the {job.command} command; remove it"
     return None if awaits_source(config) else _what_it_needs(job.command, key, values)
 
