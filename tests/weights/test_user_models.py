@@ -12,7 +12,7 @@ from trainer.models.build import check_crop, model_config, restored
 from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
 from trainer.system.plugins import import_plugins
-from trainer.training.finetune import with_possible_crops
+from trainer.training.crop_sizes import with_possible_crops
 from trainer.weights.sources import read_weights
 
 PLUGIN = str(Path(__file__).with_name("awkward_networks.py"))

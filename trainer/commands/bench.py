@@ -16,7 +16,7 @@ from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.errors import UserError
 from trainer.system.hardware import Runtime
-from trainer.training.monitor import VALIDATION_COST, mean_area
+from trainer.training.monitor import mean_area, validation_cost
 from trainer.training.rank import ready_to_train
 from trainer.training.setup import Job, new_job
 
@@ -90,9 +90,9 @@ def _per_second(work: Iterator[object], seconds: float, runtime: Runtime) -> flo
 def _run_seconds(job: Job, runtime: Runtime, loader_rate: float, step_rate: float) -> float:
     config, sampler = job.config, job.sampler
     trained = sampler.steps * config.batch
-    scored = -(-config.epochs // config.eval_every) * len(job.splits.val)
+    validations = -(-config.epochs // config.eval_every)
     loading = (trained + len(job.splits.val)) / loader_rate
-    computing = (trained * mean_area(sampler) + scored * VALIDATION_COST) / step_rate
+    computing = (trained * mean_area(sampler) + validations * validation_cost(job)) / step_rate
     # On a CPU the two share the cores; a GPU works while the next batch loads.
     return loading + computing if runtime.device.type == "cpu" else max(loading, computing)
 

@@ -31,6 +31,13 @@ class AugmentConfig:
     start_scale: float = setting(
         "Below 1, early steps train on smaller crops, of 48 pixels or more.", allowed=UP_TO_1
     )
+    test_scale: float = setting(
+        "Above 1, validation and every later use of the weights take a crop this many times the "
+        "training size, to the nearest 16 pixels.",
+        1.0,
+        allowed=Range.between(1, 2),
+        used_when={"augment.crop": ("resized",)},
+    )
     photometric: float = setting(
         "The share by which brightness, contrast and saturation vary.", allowed=BELOW_1
     )

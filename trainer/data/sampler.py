@@ -14,7 +14,7 @@ from trainer.config.augment import AugmentConfig
 from trainer.data.codecs.decode import FULL_RANGE
 from trainer.data.index import Rows
 from trainer.data.loading.loader import BatchRequest
-from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop
+from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, scaled_side
 
 # After the crop's draws come those for colour: three uniform, then three normal.
 PHOTOMETRIC = slice(DRAWS, DRAWS + 3)
@@ -23,7 +23,6 @@ PCA = slice(DRAWS + 3, DRAWS + 6)
 _SHUFFLE, _DRAWS, _FLIPS = range(3)
 # With augment.start_scale below 1, crops grow to full size between these shares of the run.
 GROW_FROM, GROW_UNTIL = 0.5, 0.8
-SIZE_STEP = 16
 SMALLEST_START = 48  # below this a step costs little less, and shows much less
 
 
@@ -54,9 +53,7 @@ class Sampler:
         # Few distinct sizes, because a compiled model is compiled again for each.
         grown_in_halves = int(grown * 2) / 2
         scale = 1 - (1 - self.augment.start_scale) * (1 - grown_in_halves)
-        if scale == 1:
-            return self.crop
-        size = round(self.crop * scale / SIZE_STEP) * SIZE_STEP
+        size = scaled_side(self.crop, scale)
         return min(self.crop, max(self.smallest_crop, SMALLEST_START, size))
 
     def transform_at(self, step: int) -> TrainingCrop:

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from trainer.config.commands.train import TrainConfig
 from trainer.config.compose import recomposed, refuse_unused_after_all
 from trainer.config.model import ModelConfig
-from trainer.data.sampler import Sampler
 from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.anatomy import class_axes
-from trainer.models.build import check_crop, check_tensors, meta_model
-from trainer.models.registry import MODELS, smallest_crop
+from trainer.models.build import check_tensors, meta_model
+from trainer.models.registry import MODELS
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.weights.bundle import Weights
@@ -166,31 +165,3 @@ def with_chosen_interpolation(config: TrainConfig, inherited: Preprocessing) -> 
     if "augment.interpolation" not in config.given.wanted_keys or chosen == "random":
         return inherited
     return replace(inherited, interpolation=chosen)
-
-
-def with_possible_crops(config: Config, crop: int) -> Config:
-    """Checks the crop, and keeps it from growing if the network takes no smaller one."""
-    with_aux = config.has_aux_heads
-    model = config.model
-    augment = config.augment
-    check_crop(model, crop, with_aux)
-    # The crops depend only on the share of the run that has passed.
-    sampler = Sampler(
-        images=1,
-        batch_size=1,
-        epochs=100,
-        seed=0,
-        augment=augment,
-        crop=crop,
-        smallest_crop=smallest_crop(model),
-    )
-    try:
-        for smaller in {sampler.crop_at(step) for step in range(sampler.steps)} - {crop}:
-            check_crop(model, smaller, with_aux)
-    except UserError:
-        problem = f"{model.arch or model.name} cannot take crops that grow to {crop} pixels"
-        if "augment.start_scale" in config.given.keys:
-            raise UserError(f"{problem}; use augment.start_scale=1") from None
-        say(f"{problem}, so all have that size")
-        return replace(config, augment=replace(augment, start_scale=1.0))
-    return config

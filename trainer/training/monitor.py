@@ -31,7 +31,7 @@ PATIENCE_STEPS, WINDOW_STEPS, NEAR_CHANCE = 2000, 50, 0.98
 LEARNT = 0.5
 SLOW_LOADER_SHARE = 0.25
 # Relative to a training step, a forward pass costs about this much.
-VALIDATION_COST = 1 / 3
+FORWARD_COST = 1 / 3
 SAMPLES, SAMPLE_SIDE, SAMPLE_COLUMNS = 16, 112, 8
 
 
@@ -52,6 +52,12 @@ def mean_area(sampler: Sampler, first_step: int = 0) -> float:
     """Of the crops from `first_step` on, as a share of the full crop's."""
     steps = range(first_step, sampler.steps, max(1, sampler.steps // 1000))
     return float(np.mean([(sampler.crop_at(step) / sampler.crop) ** 2 for step in steps]))
+
+
+def validation_cost(job: Job) -> float:
+    """Counted in training images at the full crop."""
+    area = (job.blueprint.preprocessing.crop / job.sampler.crop) ** 2
+    return len(job.splits.val) * area * FORWARD_COST
 
 
 class Monitor:
@@ -153,7 +159,7 @@ class Monitor:
         area_now = (sampler.crop_at(step - 1) / sampler.crop) ** 2
         trained = (sampler.steps - step) * config.batch * mean_area(sampler, step)
         validations = -(-(config.epochs - len(self.progress.history)) // config.eval_every)
-        scored = validations * len(self.job.splits.val) * VALIDATION_COST
+        scored = validations * validation_cost(self.job)
         left = timedelta(seconds=round((trained + scored) / area_now / rate))
         self._say_once("time", f"expected time: about {left} more")
 

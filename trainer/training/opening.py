@@ -16,7 +16,10 @@ def announce(job: Job, step: int, execution: Execution, source: BatchSource) -> 
     config, train, sampler = job.config, job.splits.train, job.sampler
     model, optimizer = config.model.arch or config.model.name, config.optimizer
     passes = f" in {config.accumulate} passes" if config.accumulate > 1 else ""
-    say(f"model: {model} at {sampler.crop} px on {job.hardware}, with {execution.describe()}")
+    size = f"{sampler.crop} px"
+    if (scoring_crop := job.blueprint.preprocessing.crop) != sampler.crop:
+        size += f" (scored at {scoring_crop})"
+    say(f"model: {model} at {size} on {job.hardware}, with {execution.describe()}")
     say(
         f"data: {len(train):,} + {len(job.splits.val):,} images in {len(train.classes):,} classes, "
         f"{source.description}"

@@ -26,6 +26,7 @@ from trainer.system.errors import UserError
 from trainer.system.files import exclusive, refuse_inside
 from trainer.system.hardware import Runtime, choose_runtime, total_memory
 from trainer.training import finetune, resume, run_folder
+from trainer.training.crop_sizes import with_possible_crops
 from trainer.training.defaults import resolved
 from trainer.training.learner import Blueprint
 from trainer.training.loggers import check_loggers
@@ -56,13 +57,14 @@ class Job:
     @property
     def sampler(self) -> Sampler:
         config, preprocessing = self.config, self.blueprint.preprocessing
+        assert config.data.crop
         return Sampler(
             len(self.splits.train),
             config.batch,
             config.epochs,
             config.seed,
             config.augment,
-            preprocessing.crop,
+            config.data.crop,
             smallest_crop(config.model),
             preprocessing.white_level,
             self.splits.train.labels if config.balance else None,
@@ -188,7 +190,7 @@ def _fresh_start(
     for teacher in teachers:
         splits = splits.inheriting(record_of(teacher))
     crop = config.data.crop or (source.preprocessing.crop if source else config.model.size)
-    config = finetune.with_possible_crops(config, crop)
+    config = with_possible_crops(config, crop)
     replicas = launcher.ranks // launcher.towers
     memory = total_memory(runtime.device)
     if runtime.device.type != "cuda" and not launcher.launched:  # the ranks to come will share it

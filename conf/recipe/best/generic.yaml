@@ -1,17 +1,13 @@
 # @package _global_
-# A long run for the highest score: Muon, small crops, colour jitter and an EMA of the weights.
-# Measured: a prototype with these settings but no EMA took GoogLeNet to 82.9% on Imagewoof at crop
-# 112 in 80 epochs. Only expected: the EMA's gain, and everything on other networks and sets.
+# A long run for the highest score: Muon, growing crops and colour jitter.
+# Measured: only GoogLeNet, on small sets (docs/performance.md). Only expected: that its settings
+# suit this network too. It gets no larger test crop, since some networks take only one size.
 defaults:
   - /optimizer: muon
   - /schedule: linear
-  - /augment: standard
+  - /augment: best
   - _self_
 
-augment:
-  flip: alternate
-  photometric: 0.3
-average: 0.9998
 loss:
   label_smoothing: 0.1
 epochs: 150

@@ -1,18 +1,16 @@
 # @package _global_
-# A long run for the highest score: Muon, small crops, colour jitter and an EMA of the weights.
-# Measured: a prototype with these settings but no EMA took GoogLeNet to 82.9% on Imagewoof at crop
-# 112 in 80 epochs. Only expected: the EMA's gain, and everything on other networks and sets.
+# A long run for the highest score: Muon, growing crops, colour jitter and a larger test crop.
+# Measured: only GoogLeNet, on small sets (docs/performance.md). Only expected: that its settings
+# suit this network too.
 # The best published top-1 on ImageNet that we know of is 79.5%; this has not been trained there.
 defaults:
   - /optimizer: muon
   - /schedule: linear
-  - /augment: standard
+  - /augment: best
   - _self_
 
 augment:
-  flip: alternate
-  photometric: 0.3
-average: 0.9998
+  test_scale: 1.25
 loss:
   label_smoothing: 0.1
 epochs: 200

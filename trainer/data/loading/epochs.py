@@ -72,6 +72,9 @@ class EpochLoader:
         if "augment.start_scale" not in config.given.keys:
             # A recipe's growing crops follow its own epochs, which the caller's loop need not have.
             augment = replace(augment, start_scale=1.0)
+        if "augment.test_scale" not in config.given.keys:
+            # The caller's network may take only one size.
+            augment = replace(augment, test_scale=1.0)
         crop = config.data.crop or config.model.size
         fitted, colour_axes = fit_preprocessing(augment, crop, splits.train, config.data.workers)
         self._preprocessing = with_normalization(fitted, config.model)

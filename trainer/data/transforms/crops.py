@@ -25,6 +25,8 @@ ASPECTS = slice(5, DRAWS, 2)
 MAX_ASPECT = 4 / 3
 # The AlexNet paper cuts 224 pixels from a square of 256.
 CROP_SHARE = 224 / 256
+# Crops that are scaled from the run's own are multiples of this, which suits the networks' strides.
+SIZE_STEP = 16
 METHODS = {
     "bilinear": [cv2.INTER_LINEAR],
     "nearest": [cv2.INTER_NEAREST_EXACT],
@@ -112,6 +114,10 @@ def _resized_boxes(
     tops = np.where(found, draws[:, TOP] * (heights - rows + 1), (heights - rows) / 2)
     lefts = np.where(found, draws[:, LEFT] * (widths - columns + 1), (widths - columns) / 2)
     return [tops, lefts, rows, columns]
+
+
+def scaled_side(crop: int, scale: float) -> int:
+    return crop if scale == 1 else round(crop * scale / SIZE_STEP) * SIZE_STEP
 
 
 def square_side(crop: int) -> int:

@@ -12,7 +12,7 @@ from trainer.data.index import Index
 from trainer.data.loading.loader import Loader
 from trainer.data.storage import read
 from trainer.data.transforms import statistics
-from trainer.data.transforms.crops import square_side
+from trainer.data.transforms.crops import scaled_side, square_side
 from trainer.data.transforms.policies import chosen_policy
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.white_level import measure_white_level
@@ -44,7 +44,7 @@ def fit_preprocessing(
             raise UserError("the weights of init= subtract a mean image; add augment=alexnet")
         preprocessing = inherited.at_crop(crop)
     preprocessing = replace(
-        preprocessing,
+        preprocessing.at_crop(scoring_crop(augment, crop)),
         white_level=measure_white_level(train),
         whole=augment.crop == "whole",
         mirrors=augment.flip != "none",
@@ -59,6 +59,13 @@ def fit_preprocessing(
     if needs_mean_image:
         preprocessing = replace(preprocessing, mean_image=measured.mean_image)
     return preprocessing, measured.colour_axes if augment.pca_noise else None
+
+
+def scoring_crop(augment: AugmentConfig, crop: int) -> int:
+    """Random crops magnify what they show, and a larger view matches that (Touvron et al. 2019)."""
+    if augment.crop != "resized":
+        return crop
+    return max(crop, scaled_side(crop, augment.test_scale))
 
 
 def _tell_of_strips(train: Index, preprocessing: Preprocessing) -> None:
