@@ -70,11 +70,6 @@ def test_a_bare_inception_module_takes_hooks_and_pruning():
     assert (conv.weight_orig.grad != 0).equal(conv.weight_mask.bool())
 
 
-needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "trace"), reason="this torch has dropped TorchScript"
-)
-
-
 def test_a_bare_inception_module_can_be_traced():
     module = Inception(16, 8, 8, 8, 8, 8, 8).eval()
     x = torch.randn(2, 16, 6, 6)
