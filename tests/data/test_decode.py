@@ -14,6 +14,7 @@ from tests.photos import encoded, textured
 from trainer.data.codecs import decode, heic, jpeg
 from trainer.data.codecs.decode import Unreadable, encode_raw, open_photo, photo_from, whole
 from trainer.data.codecs.jpeg import Box
+from trainer.system.processes import owning_process
 
 
 def decoded(data):
@@ -283,22 +284,34 @@ def test_a_callers_images_follow_the_rules_for_files():
             photo_from(wrong)
 
 
-def test_pillows_settings_neither_change_nor_matter(monkeypatch):
+def turned_files():
     exif = Image.Exif()
     exif[274] = 6
-    files = [encoded(textured(20, 40), format, exif=exif) for format in ("JPEG", "PNG")]
-    cut = encoded(noisy())[:4000]
-    monkeypatch.setattr(decode, "owns_process", lambda: False)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    return [encoded(textured(20, 40), format, exif=exif) for format in ("JPEG", "PNG")]
+
+
+def test_a_callers_pillow_settings_are_not_changed_and_pass_no_damage(monkeypatch):
+    files, cut = turned_files(), encoded(noisy())[:4000]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 500)  # Pillow only warns up to twice this
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     filters = list(warnings.filters)
     assert [decoded(data).shape for data in files] == [(40, 20, 3)] * 2
     with pytest.raises(Unreadable):
         decoded(cut)
-    assert (Image.MAX_IMAGE_PIXELS, warnings.filters) == (100, filters)
+    assert (Image.MAX_IMAGE_PIXELS, warnings.filters) == (500, filters)
     monkeypatch.setattr(decode, "MAX_PIXELS", 799)
     with pytest.raises(Unreadable, match="limit of 799"):
         decoded(files[1])
+
+
+def test_a_photo_past_the_callers_limit_is_unreadable_and_never_left_unturned(monkeypatch):
+    files = turned_files()
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    for data in files:
+        with pytest.raises(Unreadable, match="limit of 200"):
+            decoded(data)
+    with owning_process():
+        assert [decoded(data).shape for data in files] == [(40, 20, 3)] * 2
 
 
 def test_importing_leaves_pillow_and_torch_alone():

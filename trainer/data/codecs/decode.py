@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from trainer.data.codecs import deep, heic, jpeg
 from trainer.data.codecs.damage import find_damage
@@ -61,7 +61,7 @@ class JpegPhoto:
         self.known_sound = known_sound
         self.orientation = 1
         if header.has_metadata:
-            with suppress(Unreadable), _pillow_errors():
+            with _pillow_errors():
                 self.orientation = _orientation(_open_image(data))
         is_turned = self.orientation >= 5
         self.height = header.width if is_turned else header.height
@@ -161,8 +161,8 @@ def _pillow_errors() -> Iterator[None]:
 
 
 def _open_image(data: bytes) -> Image.Image:
-    """Image.open, under our pixel limit in place of Pillow's, which belongs to the process."""
-    if owns_process():  # the readers of TIFF, WebP and GIF consult it themselves
+    """Opens without decoding. In a Python caller's process, its own Pillow limit also applies."""
+    if owns_process():
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     image = heic.open_heic(data) if heic.is_heic(data) else _identify(data)
     _check_size(image.height, image.width)
@@ -172,17 +172,10 @@ def _open_image(data: bytes) -> Image.Image:
 def _identify(data: bytes) -> Image.Image:
     if data.startswith(jpeg.START_OF_IMAGE):  # Pillow skips stray bytes anywhere but here
         data = jpeg.START_OF_IMAGE + data[data.find(b"\xff", 2) :]
-    Image.preinit()
-    for name in FORMATS:
-        if name not in Image.OPEN:
-            Image.init()
-        reader, accepts = Image.OPEN[name]
-        # A string in place of True says that this Pillow was built without the format.
-        verdict = accepts and accepts(data[:16])
-        if verdict and not isinstance(verdict, str):
-            with suppress(SyntaxError, IndexError, TypeError, struct.error):
-                return reader(io.BytesIO(data), "")
-    raise Unreadable("not an image in a supported format" if data else "empty file")
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise Unreadable("not an image in a supported format" if data else "empty file") from None
 
 
 def _decode_with_pillow(data: bytes, white_level: int = FULL_RANGE) -> Pixels:
