@@ -24,12 +24,13 @@ import xxhash
 import trainer.cli
 from trainer.config.compose import compose
 from trainer.data.index import Index
-from trainer.data.loading.gather import Gatherer
 from trainer.data.loading.loader import BatchRequest, Filled, Loader
-from trainer.data.loading.source import CpuSource, GpuSource
+from trainer.data.loading.source import CpuSource
 from trainer.data.pack import pack_format
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
+from trainer.gpu.decoding.gather import Gatherer
+from trainer.gpu.decoding.source import GpuSource
 
 PARTS = ("crops", "host", "memory", "rate")
 BATCH = 256

@@ -10,9 +10,9 @@ import torch
 
 import trainer
 from trainer.config.compose import compose
-from trainer.data.loading.source import open_source
 from trainer.data.sampler import Sampler
 from trainer.data.splits import open_splits
+from trainer.gpu.decoding.source import open_source
 
 BATCH = 64
 TURNS = 4

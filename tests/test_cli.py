@@ -148,6 +148,7 @@ LAYERS = [
     "ops",
     "models",
     "parallel",
+    "gpu",
     "weights",
     "evaluation",
     "analysis",

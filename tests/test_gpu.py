@@ -11,12 +11,12 @@ import torch
 
 from tests.learners import blueprint_for, inputs_for, learner_for
 from tests.runs import SMALL, assert_same_run, load, metrics, settings, started, stopped_at_pause
+from trainer.gpu.execution import PLAIN, Execution, Ladder
 from trainer.models.build import build_model
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
 from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import choose_runtime, place, tuned
-from trainer.training.execution import PLAIN, Execution, Ladder
 from trainer.training.startup_check import checked_execution
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]

@@ -11,8 +11,8 @@ from trainer.system.errors import UserError
 
 if TYPE_CHECKING:
     from trainer.config.plan import Plan
-    from trainer.data.loading.epochs import EpochLoader
     from trainer.evaluation.predictor import Predictor
+    from trainer.training.epoch_loader import EpochLoader
 
 PathName = str | os.PathLike[str]
 Multirun = Literal["--multirun", "-m"]
@@ -76,7 +76,7 @@ def loader(*words: str, split: str = "train", **settings: Any) -> EpochLoader:
     It takes the settings of `train`: `loader("data.root=photos/", batch_size=64, split="val")`.
     Under DDP each rank gets its share of every batch.
     """
-    from trainer.data.loading.epochs import EpochLoader
+    from trainer.training.epoch_loader import EpochLoader
 
     others = []
     for word in words:

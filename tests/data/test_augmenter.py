@@ -248,7 +248,7 @@ def test_the_kernel_compiles_for_an_h100(absent):
         pytest.skip("the interpreter has replaced the kernels")
     from triton.backends.compiler import GPUTarget
 
-    from trainer.data.transforms.region_kernel import BLOCK, edit_kernel
+    from trainer.gpu.kernels.regions import BLOCK, edit_kernel
 
     constants = dict.fromkeys(absent) | {"SIDE": 224, "BLOCK": BLOCK}
     types = dict.fromkeys(edit_kernel.arg_names, "*fp32") | {"pixels": "*u8", "fill": "*u8"}

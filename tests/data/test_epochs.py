@@ -18,10 +18,10 @@ import trainer as package
 from tests.photos import write, write_classes
 from tests.runs import settings
 from trainer.data.loading import epochs
-from trainer.data.loading.host_floats import HostNormalizer
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.raw_images import RawImages
 from trainer.system.errors import UserError
+from trainer.training.host_floats import HostNormalizer
 
 AUGMENT = settings().augment
 

@@ -16,12 +16,12 @@ from tests.photos import encoded, snapshot, textured, write, write_classes
 from tests.runs import SMALL, settings
 from trainer.data.codecs.decode import open_photo, whole
 from trainer.data.pack import pack_format, pack_writer
-from trainer.data.pack.advice import pack_advice
 from trainer.data.pack.census import take_census
 from trainer.data.splits import open_splits
 from trainer.data.storage import read
 from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.errors import UserError
+from trainer.training.pack_advice import pack_advice
 
 
 @pytest.fixture
@@ -244,7 +244,7 @@ def test_the_first_release_reads_a_new_pack(pack, released):
 
 
 def advice_for(root, monkeypatch):
-    monkeypatch.setattr("trainer.data.pack.advice.gpu_decoding_obstacle", lambda _: None)
+    monkeypatch.setattr("trainer.training.pack_advice.triton_obstacle", lambda _: None)
     data = settings(f"data.root={root}").data
     index = open_splits(data).train
     rates = {"images_left": 36_000_000, "rate": 1000, "step_rate": 5000}

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from trainer.models.fusion import uncovered, use_kernels
 
 from tests.ops.twins import (
     errors_of,
@@ -18,7 +19,6 @@ from tests.ops.twins import (
 )
 from trainer.config.model import ModelConfig
 from trainer.models.branches import Branches
-from trainer.models.fusion import uncovered, use_kernels
 from trainer.models.layers import (
     POOLS,
     AveragePool,
@@ -70,7 +70,7 @@ def with_settings(device, settings):
 
 
 def with_a_gpus_tiles(device, settings):
-    from trainer.ops.kernels import batch_norm, matrix
+    from trainer.gpu.kernels import batch_norm, matrix
 
     # With few programs, each of them sums several tiles.
     with (
@@ -174,7 +174,7 @@ def assert_falls_back(reason):
 
 
 def refusal_of_output(layout):
-    from trainer.ops.kernels.batch_norm import apply_table, bias_table
+    from trainer.gpu.kernels.batch_norm import apply_table, bias_table
 
     x = torch.zeros(2, 8, 3, 3)
     out = {

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainer.gpu.kernels.folding import Folding
 from trainer.ops import streams
-from trainer.ops.folding import Folding
 from trainer.ops.pooling import Window
 
 CPU = torch.device("cpu")

@@ -4,9 +4,9 @@ import torch
 import torch.distributed as dist
 
 from tests.learners import inputs_for, learner_for
+from trainer.gpu.execution import PLAIN, Execution, Ladder
 from trainer.models.output import as_output
 from trainer.parallel.towers import reassembled
-from trainer.training.execution import PLAIN, Execution, Ladder
 from trainer.training.learner import Learner
 from trainer.training.rank import train_rank
 

@@ -11,11 +11,11 @@ import torch
 from tests.learners import CPU, blueprint_for
 from tests.photos import write
 from tests.runs import SMALL, TINY, load, settings
+from trainer.gpu.execution import PLAIN, Execution, Ladder, candidates
 from trainer.models.build import build_model
 from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import Runtime
 from trainer.training import comparisons, execution, startup_check
-from trainer.training.execution import PLAIN, Execution, Ladder, candidates
 
 KERNELS, COMPILED, GRAPH = (
     Execution(True, False, True),

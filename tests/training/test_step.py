@@ -10,10 +10,10 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from tests.learners import CPU, blueprint_for, inputs_for, learner_for
 from tests.runs import SMALL, settings
+from trainer.gpu.execution import PLAIN, Execution, Ladder
 from trainer.parallel.mesh import Mesh
 from trainer.training import graph
 from trainer.training.comparisons import execution_fault
-from trainer.training.execution import PLAIN, Execution, Ladder
 
 EVERYTHING = (
     *("accumulate=2", "clip_norm=1", "average=0.9", "balance=true", "loss.label_smoothing=0.1"),

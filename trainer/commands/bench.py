@@ -11,7 +11,8 @@ import torch
 from trainer.commands import Result
 from trainer.config.commands.bench import BenchConfig
 from trainer.data.loading.feed import TrainingBatch, training_batches
-from trainer.data.loading.source import BatchSource, open_source, wants_gpu_decoding
+from trainer.data.loading.source import BatchSource
+from trainer.gpu.decoding.source import open_source, wants_gpu_decoding
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.errors import UserError

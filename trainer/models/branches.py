@@ -1,18 +1,10 @@
 """Parallel branches whose outputs are concatenated: the body of every Inception module."""
 
-from itertools import count
-from typing import TYPE_CHECKING
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trainer.models.layers import AveragePool, ConvBlock, Pool, Shape, SpatialLayer, shape_after
-from trainer.ops.slices import Join, Slices, Slot, Split
-from trainer.ops.streams import lanes, share
-
-if TYPE_CHECKING:
-    from trainer.models.kernels import Kernels
+from trainer.models.layers import AveragePool, ConvBlock, Shape, SpatialLayer, shape_after
 
 # Named layers, in order. A last entry that is itself a dict forks: its layers run side by side.
 Branch = dict[str, "nn.Module | dict[str, nn.Module]"]
@@ -54,20 +46,18 @@ class Branches(SpatialLayer):
         return [getattr(self, name) for name in names]
 
     def output_shape(self, shape: Shape) -> Shape:
-        parts = self._part_shapes(shape)
+        parts = self.part_shapes(shape)
         return sum(part[0] for part in parts), *parts[0][1:]
 
-    def _part_shapes(self, shape: Shape) -> list[Shape]:
+    def part_shapes(self, shape: Shape) -> list[Shape]:
+        """The shapes that are concatenated."""
         parts = []
         for path, fork in self.branches():
             end = shape_after(path, shape)
             parts += [layer.output_shape(end) for layer in fork] or [end]
         return parts
 
-    def forward(self, x: Tensor, kernels: "Kernels | None" = None) -> Tensor:
-        # torch.fx passes a proxy for every argument, but only ever traces without rewrites.
-        if self.rewrite and kernels is not None:
-            return self._forward_in_lanes(x, kernels)
+    def forward(self, x: Tensor) -> Tensor:
         started = self._start_together(x) if self.rewrite and self.merged else {}
         outputs = []
         for number, (path, fork) in enumerate(self.branches()):
@@ -92,53 +82,3 @@ class Branches(SpatialLayer):
                 y = y + bias.to(y.dtype).view(-1, 1, 1)
             started[number] = block.finish(y.contiguous(memory_format=torch.channels_last))
         return started
-
-    def _forward_in_lanes(self, x: Tensor, kernels: "Kernels") -> Tensor:
-        """Each branch runs on a stream of its own, and writes into its slice of the output."""
-        branches = self.branches()
-        shapes = self._part_shapes(x.shape[1:])
-        output = Slices([shape[0] for shape in shapes], shapes[0][1:])
-        output.allocate(x)
-        numbers = count()
-        ends = [fork or path[-1:] for path, fork in branches]
-        slots = [[Slot(output, next(numbers)) for _ in layers] for layers in ends]
-
-        # A pool of the input runs first, so that its backward can add in the other gradients of x.
-        pooled = {}
-        for number, (path, fork) in enumerate(branches):
-            if number not in self.merged and isinstance(path[0], Pool):
-                into = None if path[1:] or fork else slots[number][0]
-                pooled[number], x = kernels.pool(path[0].passes, x, into)
-        started, gradients = self._split_merged(x, kernels)
-
-        parts = []
-        with lanes(x.device, kernels.side_streams) as lane:
-            for number, (path, fork) in enumerate(branches):
-                into = None if fork else slots[number][0]
-                with lane(number):
-                    if number in started:
-                        y, gradient_into = started[number]
-                        y = kernels.finish(path, y, into, gradient_into)
-                    else:
-                        y = pooled.get(number, x)
-                        share(y)
-                        y = kernels.run(path[1:] if number in pooled else path, y, into)
-                    prongs = zip(fork, slots[number], strict=False)
-                    parts += [kernels.run([layer], y, slot) for layer, slot in prongs] or [y]
-        return Join.apply(output, gradients, *parts)
-
-    def _split_merged(
-        self, x: Tensor, kernels: "Kernels"
-    ) -> tuple[dict[int, tuple[Tensor, Slot]], Slices | None]:
-        """Each branch's part of the wide 1x1 convolution and of its gradient; and that gradient."""
-        blocks = self.merged_blocks()
-        if not blocks:
-            return {}, None
-        y = kernels.convolve(x, lambda: torch.cat([block.conv.weight for block in blocks]))
-        gradients = Slices([block.conv.out_channels for block in blocks], y.shape[2:])
-        parts = Split.apply(y, gradients)
-        started = {
-            number: (parts[index], Slot(gradients, index))
-            for index, number in enumerate(self.merged)
-        }
-        return started, gradients if y.requires_grad else None

@@ -1,18 +1,16 @@
 """A network is a table of named layers, some of which also feed an auxiliary head."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from trainer.data.transforms.raw_images import RawImages
 from trainer.models.branches import Branches
-from trainer.models.coverage import why_uncovered
-from trainer.models.layers import ConvBlock, ResponseNorm
+from trainer.models.layers import ConvBlock, MaxPool, ResponseNorm
 from trainer.models.output import Output
-from trainer.models.stages import continues
 
-if TYPE_CHECKING:
-    from trainer.models.kernels import Kernels
+# A run of layers that is computed as a whole, and the auxiliary head that it feeds, or None.
+Stage = tuple[list[Any], Any]
 
 
 class AuxHead(NamedTuple):
@@ -27,7 +25,6 @@ class Network(nn.Module):
         present = {name: layer for name, layer in layers.items() if layer is not None}
         self.order = list(present)
         self.aux_after = {layer: head.name for layer, head in aux.items()}
-        self.kernels: Kernels | None = None
         for name, layer in (present | dict(aux.values())).items():
             self.add_module(name, layer)
         self._initialize([present[self.order[-1]], *(head for _, head in aux.values())])
@@ -47,38 +44,30 @@ class Network(nn.Module):
             last = [layer for layer in head.modules() if isinstance(layer, nn.Linear)][-1]
             nn.init.normal_(last.weight, std=0.1 / last.in_features**0.5)
 
-    def stages(self, with_kernels: bool) -> list[tuple[list[Any], Any]]:
-        """The table cut into stages, each with the auxiliary head that it feeds, or None."""
-        stages: list[tuple[list[Any], Any]] = []
+    def stages(self, continues: Callable[[nn.Module, nn.Module], bool]) -> list[Stage]:
+        """The table cut into stages. `continues(last, layer)` keeps two neighbours in one."""
+        stages: list[Stage] = []
         for name in self.order:
             layer = getattr(self, name)
             head = getattr(self, self.aux_after[name]) if name in self.aux_after else None
             earlier: list[Any] = []
-            if stages and stages[-1][1] is None and continues(stages[-1][0], layer, with_kernels):
+            if stages and stages[-1][1] is None and continues(stages[-1][0][-1], layer):
                 earlier, _ = stages.pop()
             stages.append(([*earlier, layer], head))
         return stages
 
-    def forward(self, x: Tensor | RawImages) -> Tensor | Output:
+    def forward(self, x: Tensor) -> Tensor | Output:
         """Returns bare logits, unless auxiliary heads ran."""
-        kernels = self._kernels_for(x)
-        if kernels is None and isinstance(x, RawImages):
-            x = x.normalized()
-        y: Any = x
         aux = []
-        for layers, head in self.stages(with_kernels=kernels is not None):
-            first, *followers = layers
-            y = first(y, *followers) if kernels is None else kernels.stage(layers, y)
+        for (first, *followers), head in self.stages(_pools_within_block):
+            x = first(x, *followers)
             if self.training and head is not None:
-                logits, y = (head(y), y) if kernels is None else kernels.head(head, y)
-                aux.append(logits)
-        return Output(y, tuple(aux)) if aux else y
+                aux.append(head(x))
+        return Output(x, tuple(aux)) if aux else x
 
-    def _kernels_for(self, x: Tensor | RawImages) -> "Kernels | None":
-        # The kernel that reads the pixels has no backward pass.
-        if self.kernels is None or not isinstance(x, RawImages) or x.pixels.requires_grad:
-            return None
-        return None if why_uncovered(self, *x.pixels.shape[:3]) else self.kernels
+
+def _pools_within_block(last: nn.Module, layer: nn.Module) -> bool:
+    return isinstance(last, ConvBlock) and last.rewrite and isinstance(layer, MaxPool)
 
 
 def layer_by_layer(model: nn.Module) -> nn.Module:

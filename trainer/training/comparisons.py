@@ -8,10 +8,10 @@ from torch import Tensor
 
 from trainer.data.loading.feed import TrainingBatch
 from trainer.data.sampler import PCA
+from trainer.gpu.execution import PLAIN, Execution, Ladder
 from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import Runtime, seed_device, tuned
 from trainer.system.processes import setting_flag
-from trainer.training.execution import PLAIN, Execution, Ladder
 from trainer.training.learner import Blueprint, Learner
 from trainer.training.step import StepInputs
 

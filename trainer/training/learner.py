@@ -19,9 +19,11 @@ from trainer.data.loading.feed import TrainingBatch
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.raw_images import RawImages
+from trainer.gpu.execution import PLAIN, Execution, Ladder
+from trainer.gpu.fused.streams import weights_stream
+from trainer.gpu.graph import DDP_WARM_UP_STEPS, WARM_UP_STEPS, GraphedStep
 from trainer.models.anatomy import head_parameters
 from trainer.models.build import build_model, load_tensors
-from trainer.models.fusion import use_kernels, weights_stream, without_kernels
 from trainer.models.network import Network
 from trainer.models.output import as_output
 from trainer.models.randomness import skip_init
@@ -32,8 +34,6 @@ from trainer.parallel.towers import OneTower, own_part, reassembled
 from trainer.system.errors import UserError
 from trainer.system.hardware import DTYPES, Runtime, Uploader, place, seed_device
 from trainer.training.ema import EMA
-from trainer.training.execution import PLAIN, Execution, Ladder
-from trainer.training.graph import DDP_WARM_UP_STEPS, WARM_UP_STEPS, GraphedStep
 from trainer.training.loss import Objective
 from trainer.training.optimizers import Updater
 from trainer.training.step import StepInputs, TrainStep
@@ -190,23 +190,26 @@ class Learner:
             self._step.backward(inputs)
 
     def build_step(self, execution: Execution, example: StepInputs) -> TrainStep:
-        without_kernels(self.model)
         has_unused = self.mesh.data_size > 1 and self._has_unused_parameters(example)
         if has_unused and execution.graph:
             raise RuntimeError("DDP has to read back which parameters went unused")
         stream = self._capture_stream if execution.graph else None
+        network, augmenter = self.model, self.augmenter
         if execution.kernels:
+            from trainer.gpu.fused.network import FusedNetwork  # Triton may not be installed
+            from trainer.gpu.kernels.regions import apply_edits
+
+            assert isinstance(network, Network)
+            augmenter = augmenter.editing_with(apply_edits)
             # A capture reuses no memory that has crossed streams, so passes would add up.
             side_streams = execution.graph and self.config.accumulate == 1
-            use_kernels(self.model, DTYPES[self.runtime.precision], side_streams)
+            network = FusedNetwork(network, DTYPES[self.runtime.precision], side_streams)
             if side_streams:
                 # Gradients accumulate, and their exchange starts, on the stream that DDP is built
                 # on. The branches hand theirs over on purpose.
                 stream = weights_stream(self.runtime.device)
                 torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
-        replica = wrap_in_ddp(
-            self.model, self.mesh, self.config.gradient_exchange, has_unused, stream
-        )
+        replica = wrap_in_ddp(network, self.mesh, self.config.gradient_exchange, has_unused, stream)
         run = torch.compile(replica, dynamic=False) if execution.compiled else replica
 
         def forward(images: RawImages) -> Any:
@@ -217,7 +220,7 @@ class Learner:
             config=self.config,
             runtime=self.runtime,
             mesh=self.mesh,
-            augmenter=self.augmenter.with_kernel() if execution.kernels else self.augmenter,
+            augmenter=augmenter,
             model=self.model,
             forward=forward,
             no_sync=replica.no_sync if is_ddp else nullcontext,  # type: ignore[arg-type]

@@ -17,6 +17,7 @@ from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.ranking import merit
 from trainer.evaluation.scoring import score
+from trainer.gpu.watchdog import Watchdog
 from trainer.system.errors import Diverged, Interrupted
 from trainer.system.hardware import Runtime
 from trainer.training.defaults import BYTES_PER_PIXEL
@@ -27,7 +28,6 @@ from trainer.training.run_folder import BackgroundSaver
 from trainer.training.schedule import lr_factor
 from trainer.training.setup import Job
 from trainer.training.state import Progress
-from trainer.training.watchdog import Watchdog
 from trainer.weights.checkpoint import LAST, Checkpoint, TrainingState
 
 # Reading the losses makes the device wait. That is done after this many steps, if they took a

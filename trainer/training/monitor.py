@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.analysis.filters import first_layer
-from trainer.data.pack.advice import pack_advice
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.evaluation.ranking import summary_in
@@ -20,6 +19,7 @@ from trainer.evaluation.scoring import describe_scores
 from trainer.system import console
 from trainer.system.console import say
 from trainer.training.loggers import Loggers
+from trainer.training.pack_advice import pack_advice
 from trainer.training.resume import saved_settings
 from trainer.training.setup import Job
 from trainer.training.state import Line, Progress

@@ -1,8 +1,8 @@
 """A run's opening lines."""
 
 from trainer.data.loading.source import BatchSource
+from trainer.gpu.execution import Execution
 from trainer.system.console import say
-from trainer.training.execution import Execution
 from trainer.training.setup import Job
 
 # Below this many images, published weights beat any training from scratch.

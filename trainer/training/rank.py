@@ -5,13 +5,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from trainer.data.loading.source import BatchSource, open_source, wants_gpu_decoding
+from trainer.data.loading.source import BatchSource
+from trainer.gpu.decoding.source import open_source, wants_gpu_decoding
+from trainer.gpu.execution import SEARCH_FROM_IMAGES, Ladder, candidates
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import say
 from trainer.system.hardware import Runtime, choose_runtime, own_random_state, tuned
 from trainer.system.processes import on_stop_signal
 from trainer.training import run_folder
-from trainer.training.execution import SEARCH_FROM_IMAGES, Ladder, candidates
 from trainer.training.learner import Learner
 from trainer.training.loop import Loop
 from trainer.training.memory import check_host_memory, explaining_out_of_memory

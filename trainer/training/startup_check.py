@@ -17,8 +17,9 @@ import xxhash
 
 from trainer.config.setting import as_dict
 from trainer.data.index import Index
-from trainer.data.loading.gpu_check import gpu_decoding_fault
 from trainer.data.sampler import Sampler
+from trainer.gpu.decoding.comparison import gpu_decoding_fault
+from trainer.gpu.execution import Execution
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.files import cache_folder, write_text
@@ -26,7 +27,6 @@ from trainer.system.hardware import Runtime
 from trainer.system.plugins import import_plugins, imported_plugins
 from trainer.system.processes import Child, ChildDied
 from trainer.training.comparisons import execution_fault
-from trainer.training.execution import Execution
 from trainer.training.learner import Blueprint, summary_of
 
 # Compiling a large network takes minutes. Past this, the check is taken to hang.

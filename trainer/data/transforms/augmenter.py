@@ -18,6 +18,8 @@ from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.raw_images import RawImages
 from trainer.data.transforms.targets import Targets
 
+ApplyEdits = Callable[[Tensor, regions.Edits, Tensor], Tensor]
+
 
 class _Stream(NamedTuple):
     value_count: int
@@ -53,15 +55,13 @@ class Augmenter:
             self.streams["cutmix"] = _Stream(3, partial(regions.draw_cutmix, augment.cutmix))
         self.value_count = sum(stream.value_count for stream in self.streams.values())
         self.mixes = bool(augment.mixup or augment.cutmix)
-        self._apply_edits = regions.apply_edits
+        self._apply_edits: ApplyEdits = regions.apply_edits
 
-    def with_kernel(self) -> Self:
-        """A copy that turns, erases and mixes in one Triton kernel."""
-        from trainer.data.transforms import region_kernel
-
-        fused = copy.copy(self)
-        fused._apply_edits = region_kernel.apply_edits
-        return fused
+    def editing_with(self, apply_edits: ApplyEdits) -> Self:
+        """A copy that turns, erases and mixes with another form of `regions.apply_edits`."""
+        other = copy.copy(self)
+        other._apply_edits = apply_edits
+        return other
 
     def random_values(
         self, seed: int, step: int, batch_size: int, rank: int = 0, ranks: int = 1

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from trainer.data.codecs import jobs
 from trainer.data.codecs.jpeg import Pixels
 from trainer.data.index import Index
 from trainer.data.loading.disk import DISK
@@ -19,6 +18,7 @@ from trainer.data.loading.slots import Region, mapped
 from trainer.data.pack.records import Kind, survey
 from trainer.data.storage import Location, damaged_record, mapped_pack, read_ahead
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
+from trainer.gpu.decoding import jobs
 
 # More workers than this would only pin more memory.
 MAX_WORKERS = 8

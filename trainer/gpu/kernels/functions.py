@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
-from trainer.ops.kernels.batch_norm import (
+from trainer.gpu.kernels.batch_norm import (
     Statistics,
     apply_table,
     batch_norm_table,
@@ -16,11 +16,11 @@ from trainer.ops.kernels.batch_norm import (
     sum_over_pixels,
     table_gradients,
 )
-from trainer.ops.kernels.matrix import empty_like, pixel_count
-from trainer.ops.kernels.pooling import input_gradient, pooled
-from trainer.ops.kernels.response_norm import normalized, normalized_gradient
+from trainer.gpu.kernels.matrix import empty_like, pixel_count
+from trainer.gpu.kernels.pooling import input_gradient, pooled
+from trainer.gpu.kernels.response_norm import normalized, normalized_gradient
+from trainer.gpu.kernels.slices import Slot
 from trainer.ops.pooling import Pooling
-from trainer.ops.slices import Slot
 
 
 def _buffer(slot: Slot | None, like: Tensor, size: tuple[int, ...] | None = None) -> Tensor:

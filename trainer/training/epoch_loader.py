@@ -15,10 +15,7 @@ from trainer.config.commands.train import TrainConfig
 from trainer.data.index import Index, Rows
 from trainer.data.layouts.words import SPLITS
 from trainer.data.loading.feed import IGNORED, TrainingBatch, training_batches
-from trainer.data.loading.gpu_check import gpu_decoding_fault
-from trainer.data.loading.host_floats import HostNormalizer
 from trainer.data.loading.loader import BatchRequest
-from trainer.data.loading.source import open_source, wants_gpu_decoding
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.unreadable import UnreadableFiles, failed_rows
 from trainer.data.sampler import Sampler
@@ -28,10 +25,13 @@ from trainer.data.transforms.colour import ViewInput
 from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.raw_images import RawImages
+from trainer.gpu.decoding.comparison import gpu_decoding_fault
+from trainer.gpu.decoding.source import open_source, wants_gpu_decoding
 from trainer.system.console import say
 from trainer.system.environment import launched_ranks
 from trainer.system.errors import UserError
 from trainer.system.hardware import Uploader, choose_runtime
+from trainer.training.host_floats import HostNormalizer
 
 # The next epoch starts to load when this many batches of the current one are left.
 OVERLAP = 2
@@ -149,8 +149,6 @@ class EpochLoader:
     def _choose_decoding(self, config: TrainConfig) -> str:
         if self.split != "train" or not wants_gpu_decoding(self._index, config.data, self.device):
             return "cpu"
-        if self.device.type != "cuda":
-            return "gpu"
         fault = gpu_decoding_fault(self._index, self._sampler, self.device)
         if fault and config.data.decode == "gpu":
             raise UserError(f"{fault}; use data.decode=cpu")

@@ -6,18 +6,24 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+import torch
 
-def interpreting() -> bool:
-    """Whether Triton runs kernels in its interpreter, which needs neither a GPU nor a compiler."""
-    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+# Triton supports no older card.
+OLDEST_CAPABILITY = (8, 0)
+
+
+def triton_obstacle(device: torch.device) -> str | None:
+    """Why our Triton kernels cannot run on `device`, as a phrase for a message."""
+    is_nvidia = device.type == "cuda" and torch.version.hip is None
+    if not is_nvidia or torch.cuda.get_device_capability(device) < OLDEST_CAPABILITY:
+        return "the kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    return missing_toolchain()
 
 
 def missing_toolchain() -> str | None:
     """What Triton lacks on this machine, as a phrase for a message."""
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
-    if interpreting():
-        return None
     compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang"]
     if not any(map(shutil.which, compilers)):
         return f"Triton needs a C compiler, and {' or '.join(compilers)} is not on PATH"

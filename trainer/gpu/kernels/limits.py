@@ -1,8 +1,5 @@
 """What the kernels can take. These are known without importing Triton."""
 
-import torch
-
-DTYPES = (torch.float32, torch.bfloat16)
 # Eight 16-bit channels make one 16-byte access.
 WIDTH_MULTIPLE = 8
 # Offsets into a tensor are signed 32-bit integers.

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
+from trainer.gpu.fused.stages import continues, groups_in
+from trainer.gpu.kernels.folding import COLORS, Folding
+from trainer.gpu.kernels.limits import MAX_VALUES, WIDTH_MULTIPLE
 from trainer.models.branches import Branches
 from trainer.models.layers import (
     ConvBlock,
@@ -16,22 +19,20 @@ from trainer.models.layers import (
     ResponseNorm,
     Shape,
 )
-from trainer.models.stages import groups_in
-from trainer.ops.folding import COLORS, Folding
-from trainer.ops.limits import MAX_VALUES, WIDTH_MULTIPLE
-
-if TYPE_CHECKING:
-    from trainer.models.network import Network
+from trainer.models.network import Network
 
 
 class _Uncovered(Exception):
     pass
 
 
-def why_uncovered(network: "Network", images: int, height: int, width: int) -> str | None:
+def uncovered(model: nn.Module, images: int, crop: int) -> str | None:
+    """Why `model`, in its present state, cannot use the kernels for a forward pass of this size."""
+    if not isinstance(model, Network):
+        return "only AlexNet, GoogLeNet and the Inceptions have kernels"
     try:
-        _check_state(network)
-        _check_table(network, images, (COLORS, height, width))
+        _check_state(model)
+        _check_table(model, images, (COLORS, crop, crop))
     except _Uncovered as reason:
         return str(reason)
     return None
@@ -42,7 +43,7 @@ def _require(condition: bool, reason: str) -> None:
         raise _Uncovered(reason)
 
 
-def _check_state(network: "Network") -> None:
+def _check_state(network: Network) -> None:
     _require(network.training, "the network is in eval mode")
     for layer in network.modules():
         if isinstance(layer, ConvBlock | Branches):
@@ -63,9 +64,9 @@ def _check_batch_norm(bn: nn.BatchNorm2d) -> None:
     _require(usual, "BatchNorm has no scale or no running average")
 
 
-def _check_table(network: "Network", images: int, shape: Shape) -> None:
+def _check_table(network: Network, images: int, shape: Shape) -> None:
     _check_size(images, shape)
-    for number, (stage, head) in enumerate(network.stages(with_kernels=True)):
+    for number, (stage, head) in enumerate(network.stages(continues)):
         if number == 0:
             stage, shape = _check_stem(stage, images, shape)
         if _flattens(stage[0]):

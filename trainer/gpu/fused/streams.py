@@ -7,8 +7,6 @@ gradient crosses, and joins them all before `backward()` returns. The rest is th
   before a layer returns.
 - The weights' stream waits for the main one before each forward pass, so it sees the last update.
 - A tensor that another stream reads stays alive until the streams have joined, or is `share`d.
-
-On a CPU the streams are PyTorch's stand-ins, which do nothing.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,37 +31,20 @@ def weights_stream(device: torch.device) -> torch.cuda.Stream:
     return _stream(device, None)
 
 
-def _stream(device: torch.device, lane: int | None) -> Any:
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
-    return _stream_of(device, lane)
-
-
 @cache
-def _stream_of(device: torch.device, lane: int | None) -> Any:
-    priority = 0 if lane is None else _LANE_PRIORITY
-    if device.type == "cuda":
-        return torch.cuda.Stream(device, priority=priority)
-    return torch.cpu.Stream(priority)
-
-
-def _current(device: torch.device) -> Any:
-    return torch.get_device_module(device).current_stream(device)
-
-
-def _running_on(device: torch.device, stream: Any) -> AbstractContextManager[object]:
-    return torch.get_device_module(device).stream(stream)
+def _stream(device: torch.device, lane: int | None) -> torch.cuda.Stream:
+    """`device` has an index, as a tensor's does."""
+    return torch.cuda.Stream(device, priority=0 if lane is None else _LANE_PRIORITY)
 
 
 def share(x: Tensor) -> None:
     """Keeps the memory of `x`, which another stream made, until the current one is done with it."""
-    if x.is_cuda:
-        x.record_stream(torch.cuda.current_stream(x.device))
+    x.record_stream(torch.cuda.current_stream(x.device))
 
 
 def release_weights(device: torch.device) -> None:
     """Lets the weights' stream start, once the current one has finished its update."""
-    weights_stream(device).wait_stream(_current(device))
+    weights_stream(device).wait_stream(torch.cuda.current_stream(device))
 
 
 @contextmanager
@@ -72,14 +53,14 @@ def lanes(device: torch.device, side_streams: bool) -> Iterator[Lane]:
     if not side_streams:
         yield lambda number: nullcontext()
         return
-    main = _current(device)
+    main = torch.cuda.current_stream(device)
     started = []
 
     def lane(number: int) -> AbstractContextManager[object]:
         stream = _stream(device, number)
         stream.wait_stream(main)
         started.append(stream)
-        return _running_on(device, stream)
+        return torch.cuda.stream(stream)
 
     try:
         yield lane
@@ -93,14 +74,14 @@ def convolve_with_weights_aside(
 ) -> Tensor:
     """`F.conv2d`, with all that concerns only the weight left to the weights' stream."""
     aside = weights_stream(x.device)
-    with _running_on(x.device, aside):
+    with torch.cuda.stream(aside):
         weight = make_weight().to(x.dtype)
-    _current(x.device).wait_stream(aside)
+    torch.cuda.current_stream(x.device).wait_stream(aside)
     share(weight)
     y = F.conv2d(x, weight.detach(), None, stride, padding)
     if not weight.requires_grad:
         return y
-    with _running_on(x.device, aside):
+    with torch.cuda.stream(aside):
         token = WeightGradient.apply(weight, x.detach(), y.shape, stride, padding)
     return Tap.apply(y, token)
 

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from trainer.data.codecs import jpeg_tables
-from trainer.data.codecs.job_fields import (
+from trainer.gpu.decoding.job_fields import (
     FIRST_TILE,
     IMAGE_SIZE,
     RECORD,

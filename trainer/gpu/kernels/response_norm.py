@@ -4,17 +4,16 @@ A thread takes a group of 8 channels and the group on either side, 24 values in 
 channel's neighbours are registers. The group's own channels are at 8 to 15.
 """
 
+# mypy: allow-untyped-decorators
+
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from trainer.ops.kernels import matrix
-from trainer.ops.kernels.matrix import (
+from trainer.gpu.kernels.matrix import (
     empty_like,
-    inlined,
     kernel,
-    large_tile,
     pixel_count,
     relu,
     source,
@@ -45,17 +44,17 @@ def normalized_gradient(
 def _layout(x: Tensor) -> tuple[tuple[int], tuple[int, int, int]]:
     """The grid, and the kernels' M, C8 and B."""
     groups = x.numel() // 8
-    block = large_tile(groups, 8) if matrix.LARGE_TILES else GROUPS_PER_PROGRAM
-    return (triton.cdiv(groups, block),), (pixel_count(x), x.shape[1] // 8, block)
+    grid = (triton.cdiv(groups, GROUPS_PER_PROGRAM),)
+    return grid, (pixel_count(x), x.shape[1] // 8, GROUPS_PER_PROGRAM)
 
 
 # fmt: off
-@inlined
+@triton.jit
 def _even_and_odd(x: tensor) -> tuple[tensor, tensor]:
     return tl.split(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)))
 
 
-@inlined
+@triton.jit
 def _load_group(at: tensor, mask: tensor) -> tl.tuple:
     """One 16-byte load for each thread, taken apart into its 8 channels."""
     values = tl.load(at[:, None] + tl.arange(0, 8)[None, :], mask[:, None], 0).to(tl.float32)
@@ -69,7 +68,7 @@ def _load_group(at: tensor, mask: tensor) -> tl.tuple:
     return v0, v1, v2, v3, v4, v5, v6, v7
 
 
-@inlined
+@triton.jit
 def _store_group(at: tensor, v: tl.tuple, mask: tensor) -> None:
     even = tl.join(tl.join(v[0], v[4]), tl.join(v[2], v[6]))
     odd = tl.join(tl.join(v[1], v[5]), tl.join(v[3], v[7]))
@@ -77,7 +76,7 @@ def _store_group(at: tensor, v: tl.tuple, mask: tensor) -> None:
     tl.store(at[:, None] + tl.arange(0, 8)[None, :], values, mask[:, None])
 
 
-@inlined
+@triton.jit
 def _load_around(row: tensor, group: tensor, C8: tensor, mask: tensor) -> tl.tuple:
     """Zeros lie past the tower's edges."""
     at = row + group * 8
@@ -87,7 +86,7 @@ def _load_around(row: tensor, group: tensor, C8: tensor, mask: tensor) -> tl.tup
     return before + own + after
 
 
-@inlined
+@triton.jit
 def _activations(
     row: tensor, bias: tensor, group: tensor, C8: tensor, mask: tensor, alpha: tensor, k: tensor
 ) -> tuple[tl.tuple, tl.tuple]:

@@ -14,13 +14,13 @@ from trainer.config.compose import compose
 from trainer.config.data import DataConfig
 from trainer.data.codecs.decode import Unreadable, open_photo
 from trainer.data.index import Index
-from trainer.data.loading.source import gpu_decoding_obstacle
 from trainer.data.pack import pack_format
 from trainer.data.pack.census import take_census
 from trainer.data.pack.encoding import Encoding
 from trainer.data.pack.pack_writer import format_bytes
 from trainer.data.storage import Location, read
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
+from trainer.gpu.toolchain import triton_obstacle
 from trainer.system.environment import local_world_size
 from trainer.system.processes import usable_cores
 
@@ -52,7 +52,7 @@ def pack_advice(
     step_rate: float,
 ) -> str | None:
     """One line, or None if a pack would not help. `step_rate` is `rate` without the waiting."""
-    would_use_gpu = data.decode != "cpu" and gpu_decoding_obstacle(device) is None
+    would_use_gpu = data.decode != "cpu" and triton_obstacle(device) is None
     if index.storage == "pack":
         share = take_census(index).gpu_share
         if not would_use_gpu or share >= GOOD_GPU_SHARE:

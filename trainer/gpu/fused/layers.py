@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -10,17 +11,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trainer.data.transforms.raw_images import RawImages
+from trainer.gpu.fused.stages import groups_in
+from trainer.gpu.fused.streams import convolve_with_weights_aside, lanes, release_weights, share
+from trainer.gpu.kernels import functions
+from trainer.gpu.kernels.batch_norm import Statistics
+from trainer.gpu.kernels.fold import folded
+from trainer.gpu.kernels.folding import Folding
+from trainer.gpu.kernels.slices import Join, Slices, Slot, Split
 from trainer.models.branches import Branches
 from trainer.models.layers import ConvBlock, GridPool, Pool, ResponseNorm, shape_after
-from trainer.models.stages import groups_in
 from trainer.ops.convolution import Pair
-from trainer.ops.folding import Folding
-from trainer.ops.kernels import functions
-from trainer.ops.kernels.batch_norm import Statistics
-from trainer.ops.kernels.fold import folded
 from trainer.ops.pooling import Pooling
-from trainer.ops.slices import Join, Slices, Slot, Split
-from trainer.ops.streams import convolve_with_weights_aside, lanes, release_weights, share
 
 Step = ConvBlock | ResponseNorm | Pooling
 
@@ -62,7 +63,7 @@ class Kernels:
         elif isinstance(first, Pool | ResponseNorm):
             return self.run(layers, x)
         else:
-            return first(x, self) if isinstance(first, Branches) else first(x)
+            return self._branches(first, x) if isinstance(first, Branches) else first(x)
         towers = max(groups_in(layers))
         return self.finish(layers, y) if towers == 1 else self._finish_towers(layers, y, towers)
 
@@ -131,6 +132,56 @@ class Kernels:
             x = function(x, *arguments, None if steps else into, gradient_into)
             gradient_into = None
         return x
+
+    def _branches(self, module: Branches, x: Tensor) -> Tensor:
+        """Each branch runs on a stream of its own, and writes into its slice of the output."""
+        branches = module.branches()
+        shapes = module.part_shapes(x.shape[1:])
+        output = Slices([shape[0] for shape in shapes], shapes[0][1:])
+        output.allocate(x)
+        numbers = count()
+        ends = [fork or path[-1:] for path, fork in branches]
+        slots = [[Slot(output, next(numbers)) for _ in layers] for layers in ends]
+
+        # A pool of the input runs first, so that its backward can add in the other gradients of x.
+        pooled = {}
+        for number, (path, fork) in enumerate(branches):
+            if number not in module.merged and isinstance(path[0], Pool):
+                into = None if path[1:] or fork else slots[number][0]
+                pooled[number], x = self.pool(path[0].passes, x, into)
+        started, gradients = self._split_merged(module, x)
+
+        parts = []
+        with lanes(x.device, self.side_streams) as lane:
+            for number, (path, fork) in enumerate(branches):
+                into = None if fork else slots[number][0]
+                with lane(number):
+                    if number in started:
+                        y, gradient_into = started[number]
+                        y = self.finish(path, y, into, gradient_into)
+                    else:
+                        y = pooled.get(number, x)
+                        share(y)
+                        y = self.run(path[1:] if number in pooled else path, y, into)
+                    prongs = zip(fork, slots[number], strict=False)
+                    parts += [self.run([layer], y, slot) for layer, slot in prongs] or [y]
+        return Join.apply(output, gradients, *parts)
+
+    def _split_merged(
+        self, module: Branches, x: Tensor
+    ) -> tuple[dict[int, tuple[Tensor, Slot]], Slices | None]:
+        """Each branch's part of the wide 1x1 convolution and of its gradient; and that gradient."""
+        blocks = module.merged_blocks()
+        if not blocks:
+            return {}, None
+        y = self.convolve(x, lambda: torch.cat([block.conv.weight for block in blocks]))
+        gradients = Slices([block.conv.out_channels for block in blocks], y.shape[2:])
+        parts = Split.apply(y, gradients)
+        started = {
+            number: (parts[index], Slot(gradients, index))
+            for index, number in enumerate(module.merged)
+        }
+        return started, gradients if y.requires_grad else None
 
     def _finish_towers(self, layers: Sequence[Any], y: Tensor, towers: int) -> Tensor:
         """A stream for each tower. cuDNN's grouped convolutions take up to 1.7 times as long."""

@@ -1,4 +1,4 @@
-"""Triton kernels for all that lies between two convolutions in training. Imported only when used.
+"""Triton kernels for the edits of a batch, and for all that lies between two convolutions.
 
 A kernel sees a channels_last activation as a matrix of M pixels by C channels, whose rows may be
 slices of wider ones. Widths (`C8`) and row strides (`ld...`) arrive divided by 8, so that the

@@ -7,9 +7,8 @@ from torch import Tensor
 from triton.language import constexpr, tensor
 
 from trainer.data.transforms.raw_images import RawImages
-from trainer.ops.folding import Folding
-from trainer.ops.kernels import matrix
-from trainer.ops.kernels.matrix import check_offsets, kernel, large_tile
+from trainer.gpu.kernels.folding import Folding
+from trainer.gpu.kernels.matrix import check_offsets, kernel
 
 FOLD_TILE = 2048
 
@@ -20,7 +19,7 @@ def folded(images: RawImages, folding: Folding, dtype: torch.dtype) -> Tensor:
     check_offsets(max(pixels.numel(), out.numel()))
     rows = out.numel() // folding.channels
     width = triton.next_power_of_2(folding.channels)
-    height = large_tile(rows, width) if matrix.LARGE_TILES else FOLD_TILE // width
+    height = FOLD_TILE // width
     tensors = (pixels, images.mean.contiguous(), images.std.contiguous(), out)
     sizes = (*pixels.shape[1:3], *folding.size)
     block = (*folding.block, folding.window.padding, folding.channels)

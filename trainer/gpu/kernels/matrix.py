@@ -1,6 +1,8 @@
 """Activations as matrices: how the host passes and tiles them, and how kernels read them."""
 
-from collections.abc import Callable, Iterator
+# mypy: allow-untyped-decorators
+
+from collections.abc import Callable
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -10,12 +12,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from trainer.ops.limits import MAX_VALUES, WIDTH_MULTIPLE
-from trainer.system.toolchain import interpreting
+from trainer.gpu.kernels.limits import MAX_VALUES, WIDTH_MULTIPLE
 
-# The interpreter pays for each program and hardly for each value, so it gets large tiles.
-LARGE_TILES = interpreting()
-LARGE_TILE = 1 << 17
 _SHAPES = ("M", "C8", "H", "W", "OH", "OW", "R", "ldx", "ldo", "ldg", "lda")
 
 
@@ -23,21 +21,6 @@ def kernel(function: Callable[..., None]) -> Any:
     """`triton.jit`, compiled once for all shapes."""
     shapes = [name for name in signature(function).parameters if name in _SHAPES]
     return triton.jit(function, do_not_specialize=shapes)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A function that kernels call. The interpreter takes a millisecond to enter a jitted one."""
-    return function if interpreting() else triton.jit(function)
-
-
-def _interpreted_range(start: tensor, end: tensor, step: tensor, **_: Any) -> Iterator[tensor]:
-    """Triton 3.6's interpreter cannot run `tl.range` over run-time bounds with NumPy 2.4."""
-    while start < end:
-        yield start
-        start = start + step
-
-
-pipelined = _interpreted_range if interpreting() else tl.range
 
 
 def empty_like(
@@ -110,19 +93,11 @@ def tiled(x: Tensor, values: int) -> Tiling:
     """Cuts `x` into tiles of so many values."""
     rows = pixel_count(x)
     channels = x.shape[1]
-    if LARGE_TILES:
-        width = triton.next_power_of_2(channels)
-        return Tiling(rows, channels // 8, large_tile(rows, width), width)
     width = 64 if channels % 64 == 0 or channels > 192 else 32
     return Tiling(rows, channels // 8, values // width, width)
 
 
-def large_tile(rows: int, width: int) -> int:
-    """The rows of one of the interpreter's tiles."""
-    return min(triton.next_power_of_2(rows), max(LARGE_TILE // width, 1))
-
-
-@inlined
+@triton.jit
 def tile(M: tensor, C8: tensor, BM: constexpr, BC: constexpr) -> tuple[tensor, tensor, tensor]:
     across = (C8 * 8 + BC - 1) // BC
     rows = tl.program_id(0) // across * BM + tl.arange(0, BM)[:, None]
@@ -130,18 +105,18 @@ def tile(M: tensor, C8: tensor, BM: constexpr, BC: constexpr) -> tuple[tensor, t
     return rows, cols, (rows < M) & (cols < C8 * 8)
 
 
-@inlined
+@triton.jit
 def read(x: tensor, ld: tensor, rows: tensor, cols: tensor, mask: tensor) -> tensor:
     return tl.load(x + rows * (ld * 8) + cols, mask, 0).to(tl.float32)
 
 
-@inlined
+@triton.jit
 def entry(table: tensor, row: constexpr, cols: tensor, C8: tensor) -> tensor:
     """From a table with a column for each channel."""
     return tl.load(table + row * (C8 * 8) + cols, cols < C8 * 8, 0)
 
 
-@inlined
+@triton.jit
 def relu(x: tensor) -> tensor:
     """Keeps a NaN, so that a run that diverges shows it in the loss."""
     return tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)

@@ -4,16 +4,18 @@ A pool's window has side K, stride S and padding P, and takes H x W pixels to OH
 notes in `picked` which position of its window won. An average pool counts padding as zeros.
 """
 
+# mypy: allow-untyped-decorators
+
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from trainer.ops.kernels.batch_norm import TILE
-from trainer.ops.kernels.matrix import (
+from trainer.gpu.kernels.batch_norm import TILE
+from trainer.gpu.kernels.matrix import (
     empty_like,
     entry,
-    inlined,
     kernel,
     read,
     source,
@@ -105,7 +107,7 @@ def pool(
         tl.store(picked + rows * (C8 * 8) + cols, position.to(tl.int8), mask)
 
 
-@inlined
+@triton.jit
 def _through_pool(
     g: tensor, ldg: tensor, picked: tensor, rows: tensor, cols: tensor, mask: tensor, C8: tensor,
     H: tensor, W: tensor, OH: tensor, OW: tensor,

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import nn
 
 from trainer.config.commands.train import TrainConfig
-from trainer.models.fusion import uncovered
+from trainer.gpu.fused.coverage import uncovered
+from trainer.gpu.toolchain import missing_toolchain, triton_obstacle
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import say
 from trainer.system.hardware import Runtime
-from trainer.system.toolchain import interpreting, missing_toolchain
 from trainer.training.optimizers import OPTIMIZERS
 
 # The images of 224 pixels that one GPU must train on, for each crop size, to repay the minutes of
@@ -52,15 +51,8 @@ def _kernel_obstacle(
 ) -> str | None:
     if config.parallel == "split" or runtime.precision == "fp16":
         return "they cover neither the split nor fp16"
-    is_ampere_or_later = (
-        runtime.device.type == "cuda"
-        and torch.version.hip is None
-        and torch.cuda.get_device_capability(runtime.device) >= (8, 0)
-    )
-    if not is_ampere_or_later and not (interpreting() and runtime.device.type == "cpu"):
-        return "they need an NVIDIA GPU of compute capability 8.0 or later"
     assert config.data.crop
-    return missing_toolchain() or uncovered(model, images, config.data.crop)
+    return triton_obstacle(runtime.device) or uncovered(model, images, config.data.crop)
 
 
 def candidates(

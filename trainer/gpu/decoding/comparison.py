@@ -7,9 +7,10 @@ import torch
 
 from trainer.data.index import Index
 from trainer.data.loading.loader import BatchRequest, Loader
-from trainer.data.loading.source import CpuSource, GpuSource
+from trainer.data.loading.source import CpuSource
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.crops import DRAWS, TrainingCrop
+from trainer.gpu.decoding.source import GpuSource
 from trainer.system.errors import UserError
 
 IMAGES = 8

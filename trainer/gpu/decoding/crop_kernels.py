@@ -9,7 +9,7 @@ import cv2
 import triton
 import triton.language as tl
 
-from trainer.data.codecs.job_fields import (
+from trainer.gpu.decoding.job_fields import (
     BLURS,
     CONVERTED,
     CORNER,
@@ -29,7 +29,7 @@ from trainer.data.codecs.job_fields import (
     field,
     pair,
 )
-from trainer.data.codecs.tile_kernels import TILE_VALUES, to_byte
+from trainer.gpu.decoding.tile_kernels import TILE_VALUES, to_byte
 
 AREA = tl.constexpr(cv2.INTER_AREA)
 CUBIC = tl.constexpr(cv2.INTER_CUBIC)

@@ -5,7 +5,7 @@
 import triton
 import triton.language as tl
 
-from trainer.data.codecs import jobs as table
+from trainer.gpu.decoding import jobs as table
 
 
 def _column(name: str) -> tl.constexpr:

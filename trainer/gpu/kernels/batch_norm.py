@@ -4,6 +4,8 @@ A layer's `table` has a column for each channel. Its rows 0 to 3 are scale, shif
 The backward pass adds rows 4 and 5: the slope and offset of the gradient through the statistics.
 """
 
+# mypy: allow-untyped-decorators
+
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +14,9 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from trainer.ops.kernels import matrix
-from trainer.ops.kernels.matrix import (
+from trainer.gpu.kernels.matrix import (
     entry,
-    inlined,
     kernel,
-    pipelined,
     pixel_count,
     read,
     relu,
@@ -94,27 +93,23 @@ def _partial_sums(summing: Any, x: Tensor, *arguments: Any) -> Tensor:
 
 def _finish(finishing: Any, partial: Tensor, *arguments: Any) -> None:
     count, _, channels = partial.shape
-    height = triton.next_power_of_2(count) if matrix.LARGE_TILES else MOST_PARTIAL_SUMS
-    width = triton.next_power_of_2(channels) if matrix.LARGE_TILES else 8
-    grid = (triton.cdiv(channels, width),)
-    finishing[grid](partial, count, *arguments, channels // 8, height, width)
+    groups = channels // 8
+    finishing[groups,](partial, count, *arguments, groups, MOST_PARTIAL_SUMS, 8)
 
 
 # fmt: off
-@inlined
+@triton.jit
 def _store_sums(partial: tensor, first: tensor, second: tensor, cols: tensor, C8: tensor) -> None:
     at = partial + tl.program_id(1) * (C8 * 16) + cols
     tl.store(at, tl.sum(first, 0, keep_dims=True), cols < C8 * 8)
     tl.store(at + C8 * 8, tl.sum(second, 0, keep_dims=True), cols < C8 * 8)
 
 
-@inlined
+@triton.jit
 def _load_sums(
     partial: tensor, R: tensor, C8: tensor, BR: constexpr, BC: constexpr
 ) -> tuple[tensor, tensor, tensor]:
     cols = tl.program_id(0) * BC + tl.arange(0, BC)
-    if BC > 8:  # the interpreter's one tile repeats channels, so that no column needs a mask
-        cols %= C8 * 8
     rows = tl.arange(0, BR)[:, None]
     at = partial + rows * (C8 * 16) + cols[None, :]
     first = tl.sum(tl.load(at, rows < R, 0), 0)
@@ -132,7 +127,7 @@ def moments(
     pivot = tl.load(x + cols, cols < C8 * 8, 0).to(tl.float32)
     first = tl.full((BM, BC), 0, tl.float32)
     second = tl.full((BM, BC), 0, tl.float32)
-    for start in pipelined(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
+    for start in tl.range(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
         # The last rows come first, since they are still in the L2 cache.
         rows = M - 1 - start - tl.arange(0, BM)[:, None]
         mask = (rows >= 0) & (cols < C8 * 8)
@@ -186,7 +181,7 @@ def gradient_moments(
     mean = entry(table, 2, cols, C8)
     first = tl.full((BM, BC), 0, tl.float32)
     second = tl.full((BM, BC), 0, tl.float32)
-    for start in pipelined(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
+    for start in tl.range(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
         rows = M - 1 - start - tl.arange(0, BM)[:, None]
         mask = (rows >= 0) & (cols < C8 * 8)
         value = read(x, ldx, rows, cols, mask)
@@ -221,7 +216,7 @@ def column_sums(
 ) -> None:
     cols = tl.program_id(0) * BC + tl.arange(0, BC)[None, :]
     total = tl.full((BM, BC), 0, tl.float32)
-    for start in pipelined(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
+    for start in tl.range(tl.program_id(1) * BM, M, tl.num_programs(1) * BM, num_stages=STAGES):
         rows = M - 1 - start - tl.arange(0, BM)[:, None]
         total += read(x, ldx, rows, cols, (rows >= 0) & (cols < C8 * 8))
     at = partial + tl.program_id(1) * (C8 * 16) + cols

@@ -1,17 +1,14 @@
-"""A stage is a run of a table's layers that is computed as a whole."""
+"""How a network's table is cut into the runs of layers that the kernels compute as a whole."""
 
 from collections.abc import Sequence
 
 from torch import nn
 
-from trainer.models.layers import ConvBlock, MaxPool, Pool, ResponseNorm
+from trainer.models.layers import ConvBlock, Pool, ResponseNorm
 
 
-def continues(stage: Sequence[nn.Module], layer: nn.Module, with_kernels: bool) -> bool:
-    """Whether `layer`, which comes next, belongs to `stage`."""
-    last = stage[-1]
-    if not with_kernels:
-        return isinstance(last, ConvBlock) and last.rewrite and isinstance(layer, MaxPool)
+def continues(last: nn.Module, layer: nn.Module) -> bool:
+    """Whether `layer` belongs to the stage that ends with `last`."""
     if isinstance(last, nn.ZeroPad2d):  # folding the pixels pads them too
         return isinstance(layer, ConvBlock)
     # The kernels take all that follows a convolution, up to the next that reads every channel.

@@ -1,0 +1,1 @@
+"""What only a CUDA card does: fused layers, decoding, the graph, and the check of each."""
