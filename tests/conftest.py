@@ -12,14 +12,47 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 import hypothesis
 import pytest
+import torch
 
 from tests.photos import write_classes
 from tests.released import Released
 from tests.runs import TINY
+from tests.simgpu.runner import is_simulated
 from trainer import cli
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+GPU_TESTS = Path(__file__).with_name("gpu"), Path(__file__).with_name("simgpu")
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(folder) for folder in GPU_TESTS):
+        item.add_marker("gpu")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Without a device a GPU test skips, but CI must not pass without having run it."""
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        advice = "there is no card; `make test-gpu` runs this test on the simulator"
+        reason = os.environ.get("TRAINER_TEST_NO_GPU", advice)
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def simulator():
+    """For a test that plants hardware or a fault, as only the simulator can."""
+    if not is_simulated():
+        pytest.skip("it needs the simulator, and this is a real card")
+
+
+@pytest.fixture(scope="session")
+def ampere():
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("the kernels need compute capability 8.0")
 
 
 @pytest.fixture(scope="session", autouse=True)
