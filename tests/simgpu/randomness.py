@@ -1,46 +1,72 @@
 """Random kernels draw from the CUDA generator's seed and offset, inside a graph as outside one."""
 
+from dataclasses import dataclass
+
 import torch
 
-from . import device
+from . import device, log
 
-_STRIDE = 4
-_capture = None  # [draws in the graph, the seed and offset of the replay that is running]
+# CUDA's generator accepts only offsets that are multiples of 4.
+_OFFSET_PER_DRAW = 4
+
+
+@dataclass
+class _Draws:
+    """A graph's random kernels, and where the generator stood for the replay that is running."""
+
+    count: int = 0
+    seed: int = 0
+    offset: int = 0
+
+
+_being_captured = _Draws()
 
 
 def reserve(generator, index):
-    """Returns what makes the kernel's CPU generator when it runs."""
+    """Reserves one draw. Returns a function that makes its CPU generator when the kernel runs."""
     if device.is_capturing(index):
-        state, ahead = _capture, _capture[0] * _STRIDE
-        state[0] += 1
-        return lambda: _seeded(state[1][0], state[1][1] + ahead)
-    start = _advance(generator or torch.cuda.default_generators[index], 1)
-    return lambda: _seeded(*start)
+        draws = _being_captured
+        ahead = draws.count * _OFFSET_PER_DRAW
+        draws.count += 1
+        return lambda: _cpu_generator(draws.seed, draws.offset + ahead)
+    seed, offset = _advance(generator or torch.cuda.default_generators[index], 1)
+    return lambda: _cpu_generator(seed, offset)
 
 
 def _advance(generator, draws):
+    """Returns the generator's seed, and its offset before those draws."""
     offset = generator.get_offset()
-    generator.set_offset(offset + draws * _STRIDE)
+    generator.set_offset(offset + draws * _OFFSET_PER_DRAW)
     return generator.initial_seed(), offset
 
 
-def _seeded(seed, offset):
+def _cpu_generator(seed, offset):
     return torch.Generator().manual_seed(hash((seed, offset)) % 2**63)
 
 
-def _capture_begin(graph, *args, **kwargs):
-    global _capture
-    graph._simulated = _capture = [0, None]
-    device.captured.clear()
-    _begin(graph, *args, **kwargs)
+def patch_graphs():
+    """Makes each graph count its draws, and each replay take that many from the generator."""
+    native_begin = torch.cuda.CUDAGraph.capture_begin
+    native_replay = torch.cuda.CUDAGraph.replay
 
+    def capture_begin(graph, *args, **kwargs):
+        global _being_captured
+        graph._simulated_draws = _being_captured = _Draws()
+        log.note_new_graph()
+        native_begin(graph, *args, **kwargs)
 
-def _replay(graph):
-    state, index = graph._simulated, torch.cuda.current_device()
-    start = _advance(torch.cuda.default_generators[index], state[0])
-    device.launch("seed of a replay", lambda: state.__setitem__(1, start), index)
-    _run(graph)
+    def replay(graph):
+        draws = graph._simulated_draws
+        index = torch.cuda.current_device()
+        seed, offset = _advance(torch.cuda.default_generators[index], draws.count)
 
+        def set_start():
+            draws.seed = seed
+            draws.offset = offset
 
-_begin, torch.cuda.CUDAGraph.capture_begin = torch.cuda.CUDAGraph.capture_begin, _capture_begin
-_run, torch.cuda.CUDAGraph.replay = torch.cuda.CUDAGraph.replay, _replay
+        # This goes on the stream, since an earlier replay may not have run yet.
+        device.launch("seed of a replay", set_start, index)
+        native_replay(graph)
+
+    torch.cuda.CUDAGraph.capture_begin = capture_begin
+    torch.cuda.CUDAGraph.replay = replay

@@ -38,7 +38,7 @@ def prepare() -> dict[str, str]:
     _check_machine()
     from . import builds  # it needs fcntl, which not every system has
 
-    sources = sorted((_HERE / "runtime").iterdir())
+    sources = sorted((_HERE / "runtime").glob("[a-z]*"))
     headers = _CUDA_HEADERS / "driver_types.h"
     content = [*_FLAGS, *(path.read_text() for path in (*sources, headers))]
     try:
@@ -46,6 +46,8 @@ def prepare() -> dict[str, str]:
         _install_pth()
     except OSError as error:
         raise Unavailable(error) from error
+    if " " in str(library) or ":" in str(library):
+        raise Unavailable(f"LD_PRELOAD cannot name {library}; set SIMGPU_BUILDS to a plainer path")
     preloaded = f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()
     return os.environ | {
         "LD_PRELOAD": preloaded,

@@ -41,5 +41,5 @@ def load_package():
 # A virtual environment reads its .pth files twice.
 if __name__ == "__main__" and "simgpu" not in sys.modules:
     load_package()
-    patches = {"torch": "simgpu.operators", "triton": "simgpu.kernels"}
+    patches = {"torch": "simgpu.patch_torch", "triton": "simgpu.patch_triton"}
     sys.meta_path.insert(0, PatchAfterImport(patches))
