@@ -1,4 +1,4 @@
-"""The GPU source's figures. Without a card, its kernels run in Triton's interpreter.
+"""The GPU source's figures. `crops` needs a card or the simulator (`python -m tests.simgpu`).
 
 crops    its crops against the CPU's, for each kind of record and crop size
 host     the host's share on one core, against a bare loop that only gathers and checksums
@@ -7,7 +7,6 @@ rate     on a card: images a second from the pack to uint8 crops
 """
 
 import argparse
-import os
 import shutil
 import tempfile
 import time
@@ -38,8 +37,6 @@ IMAGENET = 1_281_167
 # The timed pack is made this large, so that it does not fit in the CPU's cache.
 TIMED_BYTES = 500_000_000
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-if DEVICE.type == "cpu":
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def packed(source: Path, name: str, *settings: str) -> Index:
@@ -52,6 +49,9 @@ def packed(source: Path, name: str, *settings: str) -> Index:
 
 
 def compare_crops(source: Path, sizes: list[int], interpolation: str) -> None:
+    if DEVICE.type != "cuda":
+        print("crops: there is no card; start this script with `python -m tests.simgpu`")
+        return
     packs = {
         "tiled": packed(source, "tiled", "shrink_val=true"),
         "raw": packed(source, "raw", "shrink_val=true", "format=raw"),
@@ -148,7 +148,7 @@ def watch_memory(index: Index) -> None:
 
 
 def time_card(index: Index) -> None:
-    if DEVICE.type != "cuda":
+    if DEVICE.type != "cuda" or "simulated" in torch.cuda.get_device_name():
         print("rate: there is no card")
         return
     with Loader(None) as loader:

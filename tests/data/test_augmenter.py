@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -215,64 +211,6 @@ def test_every_step_runs_the_same_operations_and_reads_nothing_back(augmenter):
     assert calls[0] == calls[1] == calls[2]
     for forbidden in ("_local_scalar_dense", "nonzero", "lift_fresh"):
         assert not [name for name, _ in calls[0] if forbidden in name]
-
-
-KERNEL_AGAINST_TWIN = """
-import itertools, torch
-from trainer.data.transforms import region_kernel, regions
-
-torch.manual_seed(0)
-for wanted, dtype in zip(
-    itertools.product([False, True], repeat=4), itertools.cycle([torch.uint8] * 2 + [torch.float32])
-):
-    pixels = torch.randint(256, (9, 19, 19, 3)).to(dtype)
-    fill = torch.tensor([9, 80, 200]).to(dtype)
-    erased, pasted = torch.randint(20, (2, 9, 2, 2)).sort(2).values.flatten(2).float()
-    edits = (torch.arange(9.0)[:, None] % 8, erased, pasted, torch.rand(9, 2)[:, :1])
-    edits = regions.Edits(*(edit if is_on else None for edit, is_on in zip(edits, wanted)))
-    got = region_kernel.apply_edits(pixels, edits, fill)
-    torch.testing.assert_close(got, regions.apply_edits(pixels, edits, fill))
-"""
-
-
-def test_the_kernel_matches_its_twin_in_the_interpreter():
-    pytest.importorskip("triton")
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    subprocess.run([sys.executable, "-c", KERNEL_AGAINST_TWIN], env=environment, check=True)
-
-
-@pytest.mark.parametrize("absent", [(), ("turns", "pasted", "blended")])
-def test_the_kernel_compiles_for_an_h100(absent):
-    triton = pytest.importorskip("triton")
-    if os.environ.get("TRITON_INTERPRET") == "1":
-        pytest.skip("the interpreter has replaced the kernels")
-    from triton.backends.compiler import GPUTarget
-
-    from trainer.gpu.kernels.regions import BLOCK, edit_kernel
-
-    constants = dict.fromkeys(absent) | {"SIDE": 224, "BLOCK": BLOCK}
-    types = dict.fromkeys(edit_kernel.arg_names, "*fp32") | {"pixels": "*u8", "fill": "*u8"}
-    types |= dict.fromkeys(constants, "constexpr") | {"out": "*u8" if absent else "*fp32"}
-    source = triton.compiler.ASTSource(edit_kernel, types, constants)
-    assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("is_fused", [False, True])
-def test_a_cuda_graph_replays_what_the_cpu_computes(augmenter, is_fused):
-    on_gpu = augmenter(torch.device("cuda"), **EVERYTHING)
-    on_gpu = on_gpu.with_kernel() if is_fused else on_gpu
-    values = torch.from_numpy(on_gpu.random_values(0, 0, 30)).cuda()
-    inputs = batch(30).cuda(), torch.arange(30).cuda(), torch.zeros(30, 30).cuda(), values
-    on_gpu(*inputs)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        images, targets = on_gpu(*inputs)
-    values.copy_(torch.from_numpy(on_gpu.random_values(0, 1, 30)))
-    graph.replay()
-    expected, expected_targets = run(augmenter(**EVERYTHING), batch(30), step=1)
-    assert ((images.pixels.cpu() - expected).abs() > 1.01).float().mean() < 0.005
-    torch.testing.assert_close(targets.share.cpu(), expected_targets.share)
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from tests.simgpu.runner import Unavailable, become_python, prepare
 pytest = ["-m", "pytest", *sys.argv[1:]]
 if torch.cuda.is_available():
     print(f"The GPU tests run on a card: {torch.cuda.get_device_name()}.", flush=True)
+    # With `-n auto`, several workers would otherwise compete for the card's memory.
+    os.environ.setdefault("PYTEST_XDIST_AUTO_NUM_WORKERS", "1")
 else:
     try:
         environment = prepare()

@@ -108,7 +108,6 @@ def test_a_cpu_keeps_pytorchs_own_pools():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("compiled", [False, True])
 def test_pools_on_cuda_have_the_cpus_gradients(compiled):
     x = torch.randn(4, 10, 10, 16).permute(0, 3, 1, 2)
