@@ -3,6 +3,9 @@ MODEL ?= googlenet
 BIN := .venv/bin
 READY := .venv/.installed
 OLDEST := .venv-oldest
+PARALLEL := -n auto --maxprocesses 4 --dist worksteal
+# ARGS may choose tests from only one of a target's two runs. pytest ends the other with status 5.
+OR_NONE_CHOSEN = $(if $(ARGS),|| [ $$? = 5 ])
 # Paths reach the commands through the environment, so spaces and quotes in them are safe.
 export DATA CHECKPOINT
 
@@ -33,21 +36,22 @@ lint: $(READY) ## check style and types
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint ## lint, then run the tests that need no GPU
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' $(ARGS)
+test: lint ## lint, the CPU tests, and the short tier of the GPU tests
+	$(BIN)/python -m pytest $(PARALLEL) -m 'not gpu' $(ARGS) $(OR_NONE_CHOSEN)
+	$(BIN)/python -m tests.gpu $(PARALLEL) -m 'gpu and not slow' $(ARGS) $(OR_NONE_CHOSEN)
 
-test-gpu: $(READY) ## check every GPU path: kernels, graphs, decoding, and DDP over NCCL
-	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "no CUDA device"'
-	$(BIN)/python -m pytest -m gpu $(ARGS)
+test-gpu: $(READY) ## all the GPU tests, on a card or else on the simulator
+	$(BIN)/python -m tests.gpu $(PARALLEL) -m gpu $(ARGS)
 
 $(OLDEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --editable '.[dev]' 'torch==2.11.*' 'torchvision==0.26.*'
 	touch $@
 
-test-oldest: $(OLDEST)/.installed ## run the ops, model, step and export tests on torch 2.11
-	$(OLDEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu' \
-		tests/ops tests/models tests/weights/test_export.py tests/training/test_step.py $(ARGS)
+test-oldest: $(OLDEST)/.installed ## the ops, model, step and export tests and the short GPU tier on torch 2.11
+	$(OLDEST)/bin/python -m pytest $(PARALLEL) -m 'not gpu' \
+		tests/ops tests/models tests/weights/test_export.py tests/training/test_step.py $(ARGS) $(OR_NONE_CHOSEN)
+	$(OLDEST)/bin/python -m tests.gpu $(PARALLEL) -m 'gpu and not slow' $(ARGS) $(OR_NONE_CHOSEN)
 
 bench: $(READY) ## time against the baselines: DATA=JPEG_FOLDER ARGS='train step profile eval loader'
 	$(BIN)/python scripts/benchmark.py $(ARGS) $${DATA:+"--photos=$$DATA"}
