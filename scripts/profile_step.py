@@ -11,6 +11,7 @@ from trainer.data.loading.feed import training_batches
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.processes import owning_process
+from trainer.training.computation import choose_computation
 from trainer.training.rank import ready_to_train
 from trainer.training.setup import new_job
 
@@ -33,16 +34,19 @@ KINDS = {
 
 def main() -> None:
     (config,) = compose("train", sys.argv[1:])
-    job = new_job(config, Launcher(config.device, 1))
-    with owning_process(), ready_to_train(job, Mesh()) as (learner, source):
+    launcher = Launcher(config.device, 1)
+    job = new_job(config, launcher)
+    computation = choose_computation(job.blueprint, job.splits, job.sampler, launcher, False)
+    with owning_process(), ready_to_train(job, computation, Mesh()) as (stepper, source):
+        learner = stepper.learner
         batch = next(training_batches(source, job.splits.train, job.sampler, job.sampler.steps - 1))
         inputs = learner.inputs(batch, 0)
-        learner.step(inputs, 0, 0)
+        stepper(inputs, 0, 0)
         with torch.profiler.profile() as trace:
             for step in range(STEPS):
-                learner.step(inputs, step, 0)
+                stepper(inputs, step, 0)
             learner.runtime.synchronize()
-        execution = learner.ladder.current.describe()
+        execution = stepper.execution.describe()
     on_card = source.device.type == "cuda"
     kernels: Counter[str] = Counter()
     for event in trace.key_averages():

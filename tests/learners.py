@@ -9,8 +9,16 @@ from trainer.system.hardware import Runtime
 from trainer.training import learner as learner_module
 from trainer.training.defaults import resolved
 from trainer.training.learner import Blueprint, Learner
+from trainer.training.trial import Trial
 
 CPU = Runtime(torch.device("cpu"), "fp32")
+# Every optional part of a step.
+EVERYTHING = (
+    *("accumulate=2", "clip_norm=1", "average=0.9", "balance=true", "loss.label_smoothing=0.1"),
+    *("augment.photometric=0.3", "augment.pca_noise=0.1", "augment.flip=any", "augment.erase=0.5"),
+    *("augment.mixup=0.2", "augment.cutmix=1", "augment.policy=trivial"),
+)
+OPTIMIZERS = ["sgd", "sgd_alexnet", "nesterov", "rmsprop", "adamw", "muon"]
 
 
 def blueprint_for(config, classes=5):
@@ -41,3 +49,19 @@ def inputs_for(learner, step=0, crop=32, images=None):
     tensors = pixels, (torch.arange(images) + step) % 4, torch.rand(images, 30, generator=random)
     on_device = (tensor.to(learner.runtime.device) for tensor in tensors)
     return learner.inputs(TrainingBatch(*on_device, {}, 0.0), step)
+
+
+def trial_of(config, runtime, execution):
+    blueprint = blueprint_for(config)
+    passes = blueprint.config.accumulate
+    return Trial(
+        blueprint=blueprint,
+        runtime=runtime,
+        execution=execution,
+        images=blueprint.config.batch,
+        crops=[blueprint.config.data.crop],
+        validation_images=4,
+        passes=range(passes, passes + 1),
+        share=1.0,
+        has_replicas=False,
+    )

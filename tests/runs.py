@@ -68,7 +68,7 @@ def stopped_at_pause(number):
 
 
 @contextmanager
-def started(*words, launcher=("-m", "trainer"), env=None):
+def started(*words, launcher=("-m", "trainer"), env=None, step_seconds=0.2):
     """A command in a process group of its own, which is killed afterwards."""
     process = subprocess.Popen(
         [sys.executable, *launcher, *map(str, words)],
@@ -76,7 +76,7 @@ def started(*words, launcher=("-m", "trainer"), env=None):
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
-        env=(env or os.environ) | {"SMALL_STEP_SECONDS": "0.2"},
+        env=(env or os.environ) | {"SMALL_STEP_SECONDS": str(step_seconds)},
     )
     try:
         yield process

@@ -90,9 +90,9 @@ def loader(*words: str, split: str = "train", **settings: Any) -> EpochLoader:
 
 def _run(command: str, words: Sequence[str], settings: Mapping[str, Any]) -> Any:
     from trainer.sweep import run_jobs
-    from trainer.system.environment import adopt_slurm
+    from trainer.system.environment import adopt_slurm, restored_environment
 
-    with _as_user_errors():
+    with _as_user_errors(), restored_environment():
         adopt_slurm()
         planned, configs = _composed(command, words, settings)
         for config in configs:

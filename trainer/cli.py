@@ -12,7 +12,7 @@ from pathlib import Path
 from trainer.config.schema import SCHEMAS
 from trainer.system.console import is_first_rank, printable, say_last, survive_closed_stderr
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
-from trainer.system.errors import Interrupted, UserError
+from trainer.system.errors import Interrupted, UserError, is_out_of_memory, summary_of
 from trainer.system.processes import owning_process
 from trainer.system.signals import end_on_second_interrupt, stop_when_orphaned
 
@@ -100,6 +100,8 @@ def main() -> None:
             time.sleep(5)
         sys.exit(f"error: {printable(str(error))}")
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            sys.exit(f"error: {summary_of(error)}")
         if not is_lost_rank(error):
             raise
         sys.exit("error: lost contact with another rank, whose own output has the cause")

@@ -4,11 +4,11 @@ import torch
 import torch.distributed as dist
 
 from tests.learners import inputs_for, learner_for
-from trainer.gpu.execution import PLAIN, Execution, Ladder
+from trainer.gpu.execution import PLAIN, Execution
 from trainer.models.output import as_output
 from trainer.parallel.towers import reassembled
-from trainer.training.learner import Learner
 from trainer.training.rank import train_rank
+from trainer.training.stepper import Stepper, build_step, ready_stepper
 
 
 def batch(learner, step=0, crop=64):
@@ -38,11 +38,11 @@ def three_steps_in_float64(mesh, config):
         gradients.append(sample(reassembled(own, mesh)))
 
     hook = learner.updater.optimizer.register_step_pre_hook(note_gradients)
-    losses = []
+    stepper, losses = Stepper(learner), []
     for step in range(3):
         if step == 1:
             hook.remove()
-        losses.append(sum(mesh.gather(learner.step(batch(learner, step), step, 1))))
+        losses.append(sum(mesh.gather(stepper(batch(learner, step), step, 1))))
     state = learner.snapshot()
     buffers = {kind: sample(values) for kind, values in state.optimizer.items()}
     return logits, gradients, losses, sample(state.model), buffers
@@ -58,7 +58,7 @@ def traffic(mesh, config):
     dist.all_gather = lambda out, mine, group: (
         sent.append(mine.numel() // 4) or all_gather(out, mine, group)
     )
-    learner.step(batch(learner, crop=224), 0, 0)
+    Stepper(learner)(batch(learner, crop=224), 0, 0)
     dist.all_gather = all_gather
     held = learner.model.parameters(), learner.updater.state_dict()["momentum_buffer"].values()
     return sent, [sum(each.numel() for each in tensors) for tensors in held]
@@ -66,7 +66,7 @@ def traffic(mesh, config):
 
 def one_step_of_each(mesh, configs):
     learners = (learner_for(config, mesh=mesh) for config in configs)
-    return [learner.step(batch(learner), 0, 1) for learner in learners]
+    return [Stepper(learner)(batch(learner), 0, 1) for learner in learners]
 
 
 def overflow_on_one_tower(mesh, config):
@@ -76,7 +76,7 @@ def overflow_on_one_tower(mesh, config):
     before = weight.detach().clone()
     if mesh.tower:
         weight.register_hook(lambda grad: grad * torch.inf)
-    learner.step(batch(learner), 0, 1)
+    Stepper(learner)(batch(learner), 0, 1)
     return torch.equal(weight, before), learner.scaler.get_scale()
 
 
@@ -90,7 +90,7 @@ def exchanges_in_a_step(mesh, config):
         reducing = dist.all_reduce(bucket.buffer(), async_op=True)
         return reducing.get_future().then(lambda done: done.value()[0])
 
-    step = learner.build_step(PLAIN, inputs)
+    step = build_step(learner, PLAIN)
     step.no_sync.__self__.register_comm_hook(None, hook)
     with torch.profiler.profile() as trace:
         step(inputs)
@@ -100,8 +100,9 @@ def exchanges_in_a_step(mesh, config):
 
 def weights_after_three_steps(mesh, config):
     learner = learner_for(config, mesh=mesh)
+    stepper = Stepper(learner)
     for step in range(3):
-        learner.step(batch(learner, step, 32), step, 1)
+        stepper(batch(learner, step, 32), step, 1)
     return mesh.gather([each.detach() for each in learner.model.parameters()])
 
 
@@ -114,8 +115,8 @@ def everything_under_the_split(mesh, ablations, plain):
     )
 
 
-def faulty(mesh, job, fault):
-    step = Learner.step
+def faulty(mesh, job, computation, fault):
+    step = Stepper.__call__
 
     def failing(self, inputs, number, factor):
         if mesh.rank == 1 and number == 2:
@@ -124,8 +125,8 @@ def faulty(mesh, job, fault):
             inputs = inputs._replace(pixels=inputs.pixels * torch.nan)
         return step(self, inputs, number, factor)
 
-    Learner.step = failing
-    return train_rank(mesh, job)
+    Stepper.__call__ = failing
+    return train_rank(mesh, job, computation)
 
 
 def step_after_rank_1_fails_to_compile(mesh, config):
@@ -136,9 +137,9 @@ def step_after_rank_1_fails_to_compile(mesh, config):
 
     torch.compile = compiling
     learner = learner_for(config, mesh=mesh)
-    learner.follow(Ladder([Execution(compiled=True), PLAIN], mesh))
-    learner.step(batch(learner, 0, 32), 0, 1)
-    return mesh.gather((learner.ladder.current == PLAIN, learner.model.head.weight.detach()))
+    stepper = ready_stepper(learner, Execution(compiled=True), [32])
+    stepper(batch(learner, 0, 32), 0, 1)
+    return mesh.gather((stepper.execution == PLAIN, learner.model.head.weight.detach()))
 
 
 def everything_under_ddp(mesh, googlenet, small):

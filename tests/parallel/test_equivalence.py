@@ -47,7 +47,7 @@ def test_the_split_trains_its_ablations_talks_only_where_the_paper_does_and_skip
     assert overflow == (True, 2)
 
 
-def test_ddp_exchanges_each_gradient_once_stays_bit_equal_and_gives_way_together():
+def test_ddp_exchanges_each_gradient_once_stays_bit_equal_and_falls_back_together():
     googlenet = settings("accumulate=2", "batch_size=8")
     small = settings(*SMALL, "batch_size=4", "optimizer=muon", "model.options.spare=true")
     exchanges, weights, fallen_back = Launcher("cpu", 2).run(

@@ -24,6 +24,7 @@ from tests.runs import (
 )
 from trainer.system import environment
 from trainer.system.errors import UserError
+from trainer.training.computation import choose_computation
 from trainer.training.run import launcher_for
 from trainer.training.setup import prepared
 
@@ -90,7 +91,8 @@ def test_a_fault_on_one_rank_is_the_error_shown(command, fault, kind, message):
     config = settings(*command, "devices=2")
     launcher = launcher_for(config)
     with prepared(config, launcher) as job, pytest.raises(kind, match=message):
-        launcher.run(ranks.faulty, job, fault)
+        computation = choose_computation(job.blueprint, job.splits, job.sampler, launcher, False)
+        launcher.run(ranks.faulty, job, computation, fault)
     assert load("run")["step"] == 2
 
 

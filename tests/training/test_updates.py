@@ -14,6 +14,7 @@ from trainer.ops.products import fast_products
 from trainer.training.loss import Objective
 from trainer.training.optimizers import Updater, muon
 from trainer.training.schedule import lr_factor
+from trainer.training.stepper import Stepper
 
 RATES = [0.1, 0.1, 0.1, 0.01, 0.01, 0.001]
 
@@ -121,7 +122,7 @@ def learner(*words, classes=5):
 
 def change_in_one_step(each, crop=32):
     before = {name: value.clone() for name, value in each.model.named_parameters()}
-    losses = each.step(inputs_for(each, 0, crop), 0, 1.0)[1:]
+    losses = Stepper(each)(inputs_for(each, 0, crop), 0, 1.0)[1:]
     return losses, {
         name: value.detach() - before[name].detach()
         for name, value in each.model.named_parameters()
@@ -193,7 +194,7 @@ def test_the_average_is_what_gets_saved_as_the_model():
     names = "fc.weight", "conv1.bn.running_mean"
     expected = {name: each.model.state_dict()[name].clone() for name in names}
     for step, decay in enumerate([1 / 10, 2 / 11, 0.2]):
-        each.step(inputs_for(each), step, 0.01)
+        Stepper(each)(inputs_for(each), step, 0.01)
         live = each.model.state_dict()
         expected = {name: decay * expected[name] + (1 - decay) * live[name] for name in names}
     state = each.snapshot()
@@ -231,7 +232,7 @@ def test_alexnet_leaves_chance_at_its_default_rate(seed):
         inputs = inputs_for(each, crop=64)._replace(
             pixels=pixels.contiguous(), labels=torch.arange(10)
         )
-        losses.append(each.step(inputs, step, lr)[2])
+        losses.append(Stepper(each)(inputs, step, lr)[2])
     assert losses[0] == pytest.approx(math.log(10), abs=0.1)
     assert losses[-1] < 0.9 * math.log(10)
 

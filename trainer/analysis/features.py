@@ -31,10 +31,11 @@ def features_of(
 ) -> Iterator[tuple[Rows, np.ndarray]]:
     """Batches of rows and their features; those of an unreadable image are NaN."""
     index = unreadable.index
-    head = inference.members[0].model.get_submodule(feature_layer(weights.model))
+    model = inference.members[0].model
+    head = model.get_submodule(feature_layer(weights.model))
     results = inference.run(index, inference.batches(len(index)), source)
     with progress("features", len(index)) as bar:
-        for result, hidden in with_features(results, head):
+        for result, hidden in with_features(results, model, head):
             unreadable.add(result.failures)
             values = hidden.numpy()
             values[np.isin(result.rows, list(result.failures))] = np.nan

@@ -12,11 +12,12 @@ from trainer.commands import Result
 from trainer.config.commands.bench import BenchConfig
 from trainer.data.loading.feed import TrainingBatch, training_batches
 from trainer.data.loading.source import BatchSource
-from trainer.gpu.decoding.source import open_source, wants_gpu_decoding
+from trainer.gpu.decoding.source import open_source
 from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.errors import UserError
 from trainer.system.hardware import Runtime
+from trainer.training.computation import choose_computation
 from trainer.training.monitor import mean_area, validation_cost
 from trainer.training.rank import ready_to_train
 from trainer.training.setup import Job, new_job
@@ -25,21 +26,24 @@ from trainer.training.setup import Job, new_job
 def run(config: BenchConfig) -> Result:
     if (config.devices or 1) > 1 or config.parallel == "split":
         raise UserError("bench times one device; give it one device's share of batch_size")
-    job = new_job(config, Launcher(config.device, 1))
+    launcher = Launcher(config.device, 1)
+    job = new_job(config, launcher)
+    computation = choose_computation(job.blueprint, job.splits, job.sampler, launcher, False)
     train, data, batch = job.splits.train, job.config.data, job.config.batch
-    with ready_to_train(job, Mesh()) as (learner, source):
+    with ready_to_train(job, computation, Mesh()) as (stepper, source):
+        learner = stepper.learner
         runtime = learner.runtime
         rates = {source.description: _loader_rate(job, source, runtime, config.seconds)}
         loader_rate = rates[source.description]
-        if wants_gpu_decoding(train, data, runtime.device):
+        if computation.decode == "gpu":
             with open_source(train, replace(data, decode="cpu"), runtime.device) as other:
                 rates[other.description] = _loader_rate(job, other, runtime, config.seconds)
         # The last step's batch has the full crop, whatever size the run starts at.
         last = next(training_batches(source, train, job.sampler, job.sampler.steps - 1))
         inputs = learner.inputs(last._replace(pixels=last.pixels.clone()), 0)
-        steps = (learner.step(inputs, step, 0) for step in itertools.count())
+        steps = (stepper(inputs, step, 0) for step in itertools.count())
         step_rate = batch * _per_second(steps, config.seconds, runtime)
-        execution = learner.ladder.current.describe()
+        execution = stepper.execution.describe()
 
     seconds = _run_seconds(job, runtime, loader_rate, step_rate)
     limit, memory = "loader" if loader_rate < step_rate else "step", _peak_bytes(runtime.device)

@@ -12,12 +12,13 @@ from trainer.evaluation.scoring import describe_scores
 from trainer.parallel.launch import Launcher
 from trainer.system.console import is_first_rank, say
 from trainer.system.files import refuse_inside
-from trainer.system.hardware import choose_runtime
+from trainer.system.hardware import common_precision
 
 
 def run(config: EvalConfig) -> Result:
     folders = data_folders(config.data)
-    precision = choose_runtime(config.device, config.precision).precision
+    launcher = Launcher(config.device, config.devices)
+    precision = common_precision(launcher.devices, config.precision)
     if config.output:
         refuse_inside(Path(config.output), folders)
         report.check_folder(Path(config.output))
@@ -39,7 +40,7 @@ def run(config: EvalConfig) -> Result:
         selection.copies,
         selection.own_classes if config.restrict_classes else None,
     )
-    scores = Launcher(config.device, config.devices).run(evaluator)
+    scores = launcher.run(evaluator)
     if config.output and is_first_rank():
         white_level = members[0].preprocessing.white_level
         report.write(Path(config.output), selection.index, scores, white_level)

@@ -56,6 +56,12 @@ class Sampler:
         size = scaled_side(self.crop, scale)
         return min(self.crop, max(self.smallest_crop, SMALLEST_START, size))
 
+    def crops(self) -> list[int]:
+        """Each size of crop in the run, smallest first."""
+        # The sizes only grow, and each holds for over a tenth of the run.
+        steps = {self.steps * part // 100 for part in range(100)}
+        return sorted({self.crop_at(step) for step in steps})
+
     def transform_at(self, step: int) -> TrainingCrop:
         augment = self.augment
         return TrainingCrop(

@@ -24,7 +24,7 @@ from trainer.models.build import check_crop, restored
 from trainer.models.output import as_output
 from trainer.ops.products import fast_products
 from trainer.system.console import say
-from trainer.system.errors import UserError
+from trainer.system.errors import UserError, is_out_of_memory
 from trainer.system.hardware import Runtime, place
 from trainer.weights.bundle import Weights
 from trainer.weights.sources import read_weights
@@ -72,9 +72,12 @@ class Results(NamedTuple):
     failures: dict[int, str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inference:
-    """Averages the softmax over each photo's views, and then over the members."""
+    """Averages the softmax over each photo's views, and then over the members.
+
+    A forward pass that does not fit the device is halved, and so are those that follow it.
+    """
 
     members: Sequence[Classifier]
     runtime: Runtime
@@ -82,6 +85,8 @@ class Inference:
     batch_size: int | None = None
     # The labels that may be predicted. The other classes' logits are left out of the softmax.
     only_classes: Sequence[int] | None = None
+    # The most views that are known to fit in one pass. It never changes the batches.
+    fitting_views: int | None = None
 
     @cached_property
     def inputs(self) -> list[ViewInput]:
@@ -128,14 +133,23 @@ class Inference:
             for member, to_input in zip(self.members, self.inputs, strict=True):
                 batch = next(loaded)
                 failures |= failed_rows(batch)
-                logits = self._logits(member.model, to_input(batch.pixels))
+                logits = self.logits(member.model, to_input(batch.pixels))
                 by_view = logits.log_softmax(1).view(len(rows), to_input.count, -1)
                 outputs.append(_log_mean(by_view))
             yield Results(rows, _log_mean(torch.stack(outputs, 1)), failures)
 
-    def _logits(self, model: nn.Module, images: Tensor) -> Tensor:
-        with self.runtime.autocast(), fast_products(self.runtime.device):
-            parts = [as_output(model(part)).logits for part in images.split(self.views_per_pass)]
+    def logits(self, model: nn.Module, images: Tensor) -> Tensor:
+        parts = []
+        while len(images):
+            views = min(len(images), self.fitting_views or self.views_per_pass)
+            try:
+                with self.runtime.autocast(), fast_products(self.runtime.device):
+                    parts.append(as_output(model(images[:views])).logits)
+                images = images[views:]
+            except RuntimeError as error:
+                if views == 1 or not is_out_of_memory(error):
+                    raise
+                self.fitting_views = views // 2
         logits = torch.cat(parts).float()
         if self.only_classes is None:
             return logits

@@ -11,21 +11,26 @@ from trainer.evaluation.classifier import Results
 
 
 def with_features(
-    results: Iterator[Results], head: nn.Module
+    results: Iterator[Results], model: nn.Module, head: nn.Module
 ) -> Generator[tuple[Results, Tensor], None, None]:
     """Each batch of one-view `results`, with what `head` was given: float32 [images, width]."""
     caught: list[Tensor] = []
+    passes: list[Tensor] = []
     thread = threading.get_ident()
 
     def catch(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
         if threading.get_ident() == thread:  # other threads may be running the same network
-            caught.append(_pooled(inputs[0].float(), layer))
-
-    with head.register_forward_pre_hook(catch):
-        for result in results:
             # A head that is called more than once gives the logits on its last call.
-            yield result, caught[-1].cpu()
-            caught.clear()
+            caught[:] = [_pooled(inputs[0].float(), layer)]
+
+    def end_pass(*_: Any) -> None:
+        if threading.get_ident() == thread:
+            passes.append(caught.pop())
+
+    with head.register_forward_pre_hook(catch), model.register_forward_hook(end_pass):
+        for result in results:
+            yield result, torch.cat(passes).cpu()
+            passes.clear()
 
 
 def _pooled(hidden: Tensor, head: nn.Module) -> Tensor:

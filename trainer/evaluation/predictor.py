@@ -118,12 +118,13 @@ class Predictor:
 
         An unreadable file is an error, because leaving it out would shift the rows.
         """
-        head = self._only_member("features").model.get_submodule(self._feature_layer)
+        model = self._only_member("features").model
+        head = model.get_submodule(self._feature_layer)
         items = _expanded(images)
         positions, parts = [], []
         with (
             self._running(items, self._inference(1, batch_size), workers) as results,
-            closing(with_features(results, head)) as batches,
+            closing(with_features(results, model, head)) as batches,
         ):
             for result, values in batches:
                 _refuse_unreadable(items, result.failures)

@@ -132,6 +132,7 @@ def score(
                 parts.append((result.rows, _judged(result.log_probabilities, labels)))
             bar.update(sum(map(len, batches[start : start + mesh.data_size])))
     mine = [(torch.from_numpy(rows), values.cpu()) for rows, values in parts]
+    between_batches()  # a rank that failed in its last batch meets the others here
     table = np.empty((len(index), 4), np.float32)
     for their_parts, their_failures in mesh.gather((mine, failures)):
         unreadable.add(their_failures)

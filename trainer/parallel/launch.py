@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -20,24 +20,28 @@ import torch.distributed as dist
 from trainer.parallel.mesh import Mesh
 from trainer.parallel.waiting import waiting_for
 from trainer.system import environment
-from trainer.system.environment import launched_ranks, local_rank_variables, requested_threads
-from trainer.system.errors import Interrupted, UserError
-from trainer.system.hardware import choose_runtime
+from trainer.system.environment import (
+    launched_ranks,
+    local_rank_variables,
+    requested_threads,
+    restored_environment,
+)
+from trainer.system.errors import Interrupted, OutOfMemory, UserError
+from trainer.system.hardware import DeviceFacts, facts_of, own_device
 from trainer.system.plugins import import_plugins, imported_plugins
 from trainer.system.processes import Child, ChildDied, on_stop_signal, usable_cores
 
 # After one rank fails, the time that the others get to report; then they are killed.
 GRACE_SECONDS = 2
+# After one runs out of memory, the leader may still be writing the epoch that has just finished.
+SAVING_SECONDS = 30
 
 
 class Launcher:
-    def __init__(
-        self, device: str, devices: int | None, towers: int = 1, may_capture: bool = False
-    ) -> None:
-        """`may_capture` says that a CUDA graph may come to hold the ranks' exchanges."""
-        self.kind = choose_runtime(device, "auto").device.type
+    def __init__(self, device: str, devices: int | None, towers: int = 1) -> None:
+        own = own_device(device)
+        self.kind = own.type
         self.towers = towers
-        self.may_capture = may_capture
         gpus = torch.cuda.device_count() if self.kind == "cuda" else 0
         self.launched = launched_ranks() is not None
         self.ranks = launched_ranks() or devices or gpus or towers
@@ -50,13 +54,38 @@ class Launcher:
         # Who takes part in the preparation that comes before `run`.
         self.mesh = Mesh()
         if self.launched and self.ranks > 1:
-            self.mesh = _join(self.kind, towers, may_capture, None)
+            self.mesh = _join(self.kind, towers, None)
+        starts_cards = self.kind == "cuda" and not self.launched
+        used = [torch.device("cuda", n) for n in range(self.ranks)] if starts_cards else [own]
+        # One of each kind among the devices that this process uses or starts ranks on.
+        self._own_devices = {facts_of(each): each for each in reversed(used)}
 
-    def run(self, work: Callable[..., Any], *arguments: Any, handles_signals: bool = False) -> Any:
-        """`work(mesh, *arguments)` on every rank. Returns this rank's result, or rank 0's."""
+    @cached_property
+    def devices(self) -> list[DeviceFacts]:
+        """Each kind of device in the whole job."""
+        found = self.on_each_device(lambda device: tuple(facts_of(device)))
+        return [DeviceFacts(*facts) for facts in dict.fromkeys(found)]
+
+    def on_each_device(self, ask: Callable[[torch.device], Any]) -> list[Any]:
+        """The plain value that `ask` gives for each kind of device, the same on every rank."""
+        devices = sorted(self._own_devices.values(), key=str)
+        answers = self.mesh.all_gather(list(map(ask, devices)), "the other ranks' checks")
+        return [answer for theirs in answers for answer in theirs]
+
+    def run(
+        self,
+        work: Callable[..., Any],
+        *arguments: Any,
+        handles_signals: bool = False,
+        captures: bool = False,
+    ) -> Any:
+        """`work(mesh, *arguments)` on every rank. Returns this rank's result, or rank 0's.
+
+        `captures` says that a CUDA graph is to hold the ranks' exchanges.
+        """
         if self.launched or self.ranks == 1:
             try:
-                return work(self.mesh, *arguments)
+                return work(_between_devices(self.mesh, self.kind, captures), *arguments)
             except BaseException:
                 # NCCL's shutdown waits for exchanges that a failed job will never finish.
                 atexit.unregister(dist.destroy_process_group)
@@ -75,17 +104,14 @@ class Launcher:
                 child.call(import_plugins, imported_plugins())
             for child in children:
                 child.result()
-                child.call(
-                    _run_rank, self.kind, self.towers, self.may_capture, store, work, arguments
-                )
+                child.call(_run_rank, self.kind, self.towers, captures, store, work, arguments)
             return _supervise(children)
 
 
 @cache
-def _connect(kind: str, store_file: str | None) -> None:
-    """Once for each process: the jobs of a sweep and the folds of kfold share the connections."""
-    if kind == "cuda":
-        torch.cuda.set_device(choose_runtime(kind, "auto").device)
+def _connect(store_file: str | None) -> dict[str, str]:
+    """Connects this process, once. Returns the variables that gloo's groups need."""
+    variables = {}
     rank, size = environment.rank(), environment.world_size()
     store: dist.Store
     if store_file:
@@ -96,10 +122,11 @@ def _connect(kind: str, store_file: str | None) -> None:
         # torchrun keeps its store across restarts, with the dead ranks' addresses still in it.
         shared, _, _ = next(dist.rendezvous("env://", rank, size))
         store = dist.PrefixStore(_agree_on_prefix(shared, rank, size), shared)
-        _choose_gloo_interface(store, rank, size)
-    backend = "cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+        variables = _gloo_interface(store, rank, size)
+    os.environ.update(variables)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
     atexit.register(dist.destroy_process_group)
+    return variables
 
 
 def _agree_on_prefix(store: dist.Store, rank: int, size: int) -> str:
@@ -117,7 +144,7 @@ def _agree_on_prefix(store: dist.Store, rank: int, size: int) -> str:
     return mine
 
 
-def _choose_gloo_interface(store: dist.Store, rank: int, size: int) -> None:
+def _gloo_interface(store: dist.Store, rank: int, size: int) -> dict[str, str]:
     """gloo listens where the host's name points, and Debian points it at 127.0.1.1.
 
     Across hosts, each takes the interface that leads to another one instead.
@@ -126,25 +153,36 @@ def _choose_gloo_interface(store: dist.Store, rank: int, size: int) -> None:
     hosts = [store.get(f"host/{other}").decode() for other in range(size)]
     others = [host for host in hosts if host != socket.gethostname()]
     if not others or "GLOO_SOCKET_IFNAME" in os.environ:
-        return
+        return {}
     with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         if socket.gethostbyname(socket.gethostname()).startswith("127."):
             probe.connect((others[0], 1))  # this only picks the route: nothing is sent
             for name, addresses in psutil.net_if_addrs().items():
                 if any(address.address == probe.getsockname()[0] for address in addresses):
-                    os.environ["GLOO_SOCKET_IFNAME"] = name
+                    return {"GLOO_SOCKET_IFNAME": name}
+    return {}
 
 
-def _join(kind: str, towers: int, may_capture: bool, store_file: str | None) -> Mesh:
-    if kind == "cuda" and may_capture:
-        # torch cannot capture NCCL's exchanges otherwise. The loop then notices a lost rank itself.
-        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+def _join(kind: str, towers: int, store_file: str | None) -> Mesh:
     with waiting_for(f"all {environment.world_size()} ranks to start"):
-        _connect(kind, store_file)
-        mesh = Mesh.of_this_job(towers)
+        os.environ.update(_connect(store_file))
+        mesh = Mesh.of_hosts(towers)
     if kind == "cuda":
+        torch.cuda.set_device(own_device(kind))
         _refuse_shared_cards(mesh)
     return mesh
+
+
+@cache
+def _between_devices(mesh: Mesh, kind: str, captures: bool) -> Mesh:
+    """The folds of kfold share these groups, since each of NCCL's holds memory on the card."""
+    if mesh.size == 1:
+        return mesh
+    with restored_environment():
+        if captures:
+            # torch cannot capture exchanges otherwise. The loop then notices a lost rank itself.
+            os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+        return mesh.with_device_groups("cpu:gloo,cuda:nccl" if kind == "cuda" else "gloo")
 
 
 def _refuse_shared_cards(mesh: Mesh) -> None:
@@ -158,12 +196,12 @@ def _refuse_shared_cards(mesh: Mesh) -> None:
 def _run_rank(
     kind: str,
     towers: int,
-    may_capture: bool,
+    captures: bool,
     store: str,
     work: Callable[..., Any],
     arguments: tuple[Any, ...],
 ) -> Any:
-    return work(_join(kind, towers, may_capture, store), *arguments)
+    return work(_between_devices(_join(kind, towers, store), kind, captures), *arguments)
 
 
 def _forward(children: list[Child], signal_number: int) -> None:
@@ -186,7 +224,8 @@ def _supervise(children: list[Child]) -> Any:
             except Exception as error:
                 failures.append(error)
                 if not isinstance(error, Interrupted):
-                    deadline = deadline or time.monotonic() + GRACE_SECONDS
+                    grace = SAVING_SECONDS if isinstance(error, OutOfMemory) else GRACE_SECONDS
+                    deadline = deadline or time.monotonic() + grace
     if failures:
         raise min(
             failures, key=lambda e: (not isinstance(e, ChildDied), isinstance(e, Interrupted))

@@ -1,7 +1,7 @@
 """The processes of a job as a data x tower grid, and the host-side messages between them."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -29,15 +29,18 @@ class Mesh:
     host_group: Any = None  # all ranks, between their CPUs
 
     @classmethod
-    def of_this_job(cls, towers: int) -> "Mesh":
-        rank, size = dist.get_rank(), dist.get_world_size()
+    def of_hosts(cls, towers: int) -> "Mesh":
+        """This job's ranks, which can exchange only the host's messages so far."""
         host = dist.new_group(backend="gloo", timeout=HOST_TIMEOUT)
-        if towers == 1:
-            return cls(rank, size, 1, dist.group.WORLD, None, host)
-        grid = torch.arange(size).view(-1, towers)
-        data, _ = dist.new_subgroups_by_enumeration(grid.T.tolist())
-        tower, _ = dist.new_subgroups_by_enumeration(grid.tolist())
-        return cls(rank, size, towers, data, tower, host)
+        return cls(dist.get_rank(), dist.get_world_size(), towers, host_group=host)
+
+    def with_device_groups(self, backend: str) -> "Mesh":
+        grid = torch.arange(self.size).view(-1, self.towers)
+        data, _ = dist.new_subgroups_by_enumeration(grid.T.tolist(), backend=backend)
+        if self.towers == 1:
+            return replace(self, data_group=data)
+        tower, _ = dist.new_subgroups_by_enumeration(grid.tolist(), backend=backend)
+        return replace(self, data_group=data, tower_group=tower)
 
     @property
     def is_leader(self) -> bool:
@@ -63,6 +66,9 @@ class Mesh:
         with waiting_for(what):
             dist.all_reduce(largest, dist.ReduceOp.MAX, self.host_group)
         return largest.tolist()
+
+    def min(self, value: int) -> int:
+        return -self.all_reduce_max(-value)[0]
 
     def all_arrive(self, timeout: timedelta) -> bool:
         if self.size == 1:
@@ -103,6 +109,9 @@ class Mesh:
         data = data if self.is_leader else data.new_empty(size)
         dist.broadcast(data, 0, self.host_group)
         return value if self.is_leader else _from_bytes(data)
+
+
+ALONE = Mesh()
 
 
 # torch.distributed's own object collectives unpickle whatever arrives.

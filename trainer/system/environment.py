@@ -5,10 +5,24 @@ import re
 import shutil
 import socket
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from trainer.system.errors import UserError
 
 _JOB_CORES = "TRAINER_JOB_CORES"
+
+
+@contextmanager
+def restored_environment() -> Iterator[None]:
+    """Variables that are set inside get their earlier values back."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
 
 
 def launched_ranks() -> int | None:

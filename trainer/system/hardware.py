@@ -3,15 +3,21 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import psutil
 import torch
 from torch import Tensor, nn
 
-from trainer.system.environment import local_rank, local_world_size, requested_threads
+from trainer.system.environment import (
+    local_rank,
+    local_world_size,
+    requested_threads,
+    restored_environment,
+)
 from trainer.system.errors import UserError
 from trainer.system.processes import owns_process, setting_flag, usable_cores
 
@@ -31,9 +37,7 @@ class Runtime:
         )
 
     def describe(self) -> str:
-        kind = self.device.type
-        name = torch.cuda.get_device_name(self.device) if kind == "cuda" else kind
-        return f"{name}, {self.precision}"
+        return f"{facts_of(self.device).name}, {self.precision}"
 
     def synchronize(self) -> None:
         if self.device.type != "cpu":
@@ -49,35 +53,55 @@ def device_type(device: str) -> str:
     return device
 
 
-def native_precisions(kind: str) -> list[str]:
-    """Those that the hardware computes itself, best first. Emulated ones are slower than fp32."""
-    if kind == "cuda":
-        major = torch.cuda.get_device_capability()[0]
-        if major >= 8:
-            return ["bf16", "fp16", "fp32"]
-        return ["fp16", "fp32"] if major == 7 else ["fp32"]
-    if kind == "mps":
-        return ["fp32", "fp16"]
+class DeviceFacts(NamedTuple):
+    name: str
+    # Those that the hardware computes itself, best first. Emulated ones are slower than fp32.
+    precisions: tuple[str, ...]
+    memory: int
+
+
+def facts_of(device: torch.device) -> DeviceFacts:
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        first_generation = {"bf16": 8, "fp16": 7, "fp32": 0}
+        native = tuple(name for name, major in first_generation.items() if card.major >= major)
+        return DeviceFacts(card.name, native, card.total_memory)
+    memory = psutil.virtual_memory().total // local_world_size()
+    if device.type == "mps":
+        return DeviceFacts("mps", ("fp32", "fp16"), memory)
     has_bf16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return ["bf16", "fp32"] if has_bf16 else ["fp32"]
+    return DeviceFacts("cpu", ("bf16", "fp32") if has_bf16 else ("fp32",), memory)
+
+
+def common_precision(devices: Sequence[DeviceFacts], asked: str) -> str:
+    """The precision that was asked for, or for `auto` the best that every device has."""
+    if asked == "auto":
+        is_common = set.intersection(*(set(device.precisions) for device in devices))
+        return next(precision for precision in devices[0].precisions if precision in is_common)
+    for device in devices:
+        if asked not in device.precisions:
+            raise UserError(
+                f"this {device.name} has no hardware for precision={asked}; use precision=auto"
+            )
+    return asked
+
+
+def own_device(device: str) -> torch.device:
+    """The device of this rank."""
+    kind = device_type(device)
+    if kind != "cuda":
+        return torch.device(kind)
+    # A scheduler may show each rank only its own GPU.
+    index = local_rank() if torch.cuda.device_count() > 1 else 0
+    if index >= torch.cuda.device_count():
+        raise UserError(f"local rank {index} has no GPU; start one process for each GPU")
+    return torch.device(kind, index)
 
 
 def choose_runtime(device: str, precision: str) -> Runtime:
     """Changes nothing in the process; `tuned` does."""
-    kind = device_type(device)
-    native = native_precisions(kind)
-    if precision not in ("auto", *native):
-        raise UserError(
-            f"this {kind} has no hardware for precision={precision}; use precision=auto"
-        )
-    chosen = torch.device(kind)
-    if kind == "cuda":
-        # A scheduler may show each rank only its own GPU.
-        index = local_rank() if torch.cuda.device_count() > 1 else 0
-        if index >= torch.cuda.device_count():
-            raise UserError(f"local rank {index} has no GPU; start one process for each GPU")
-        chosen = torch.device(kind, index)
-    return Runtime(chosen, native[0] if precision == "auto" else precision)
+    chosen = own_device(device)
+    return Runtime(chosen, common_precision([facts_of(chosen)], precision))
 
 
 @contextmanager
@@ -91,21 +115,50 @@ def tuned(runtime: Runtime, deterministic: bool = False, search: bool = False) -
     if runtime.device.type != "cuda":
         yield
         return
-    if deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
     with ExitStack() as stack:
         stack.enter_context(torch.cuda.device(runtime.device))
         stack.enter_context(setting_flag(cudnn, "benchmark", search and not deterministic))
         stack.enter_context(setting_flag(cudnn, "deterministic", deterministic))
-        # fp32 means fp32, so that a score is the same on every machine.
-        stack.enter_context(setting_flag(cudnn, "allow_tf32", False))
-        stack.enter_context(setting_flag(matmul, "allow_tf32", False))
+        stack.enter_context(_without_tf32())
+        if deterministic:
+            stack.enter_context(restored_environment())
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         if deterministic and not torch.are_deterministic_algorithms_enabled():
             # An operation with no deterministic form names itself in a warning, and still runs.
             torch.use_deterministic_algorithms(True, warn_only=True)
             stack.callback(torch.use_deterministic_algorithms, False)
         yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Makes fp32 mean fp32, so that a score is the same on every machine.
+
+    PyTorch has an older and a newer set of switches for this, and refuses to read the older while
+    the two disagree. So both are set.
+    """
+    backends: Any = torch.backends
+    newer = backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn
+    newer_values = [switch.fp32_precision for switch in newer]
+    # A caller who has used the newer ones is taken to have left the older at their defaults.
+    in_products, in_convolutions = "highest", True
+    with suppress(RuntimeError):
+        in_products = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        in_convolutions = backends.cudnn.allow_tf32
+
+    def set_all(products: str, convolutions: bool, values: list[str]) -> None:
+        torch.set_float32_matmul_precision(products)
+        backends.cudnn.allow_tf32 = convolutions
+        for switch, value in zip(newer, values, strict=True):
+            switch.fp32_precision = value
+
+    set_all("highest", False, ["ieee"] * len(newer))
+    try:
+        yield
+    finally:
+        set_all(in_products, in_convolutions, newer_values)
 
 
 def _tune_host(runtime: Runtime) -> None:
@@ -116,29 +169,6 @@ def _tune_host(runtime: Runtime) -> None:
         torch.set_num_threads(min(torch.get_num_threads(), wanted))
     if runtime.device.type == "cpu":
         keep_freed_memory()
-
-
-@contextmanager
-def own_random_state(device: torch.device) -> Iterator[None]:
-    """Whatever is seeded or drawn inside, the caller's generators go on as if nothing was."""
-    if device.type == "cpu":
-        with torch.random.fork_rng([]):
-            yield
-    else:
-        with torch.random.fork_rng([device], device_type=device.type):
-            yield
-
-
-def seed_device(device: torch.device, seed: int) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
-
-
-def total_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total // local_world_size()
 
 
 def place(model: nn.Module, device: torch.device) -> nn.Module:

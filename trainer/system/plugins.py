@@ -8,58 +8,80 @@ import threading
 import traceback
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trainer.system import sources
 from trainer.system.errors import UserError
 
 
 @dataclass
 class _Plugin:
-    # A file's contents when it was imported. A module has none.
-    source: bytes | None
+    folder: Path
+    # Its own file, and those that it imports from `folder`.
+    files: list[Path]
+    digest: str
     registrations: list[Callable[[], None]] = field(default_factory=list)
+
+    @property
+    def modules(self) -> dict[str, Path]:
+        """The files in `folder`, by the names under which they are imported."""
+        own = (file for file in self.files if file.is_relative_to(self.folder))
+        stems = {file.relative_to(self.folder).with_suffix(""): file for file in own}
+        return {".".join(stem.parts).removesuffix(".__init__"): stems[stem] for stem in stems}
 
 
 # By path or module name, with the most recently used last.
 _plugins: dict[str, _Plugin] = {}
+# The folders that plugins have added to the end of sys.path.
+_appended: list[str] = []
 _importing = ContextVar[_Plugin | None]("importing", default=None)
 _LOCK = threading.RLock()
 
 
-def note_registration(repeat: Callable[[], None]) -> bool:
-    """Whether a plugin is being imported. If so, `repeat` is called whenever it is named again."""
+def note_registration(repeat: Callable[[], None]) -> str | None:
+    """The digest of the plugin that is being imported, if one is.
+
+    `repeat` is then called whenever that plugin is named again.
+    """
     if plugin := _importing.get():
         plugin.registrations.append(repeat)
-    return plugin is not None
+    return plugin.digest if plugin else None
 
 
 def imported_plugins() -> list[str]:
     """What a child process has to import to know the same names as this one."""
-    return [
-        reference
-        for reference, plugin in _plugins.items()
-        if plugin.source is None or Path(reference).exists()
-    ]
+    return [name for name in _plugins if _is_module(name) or Path(name).exists()]
+
+
+def plugin_digests() -> list[str]:
+    """They change with the code of any plugin that has been imported."""
+    return [plugin.digest for plugin in _plugins.values()]
 
 
 def import_plugins(references: Iterable[str]) -> None:
-    """A file that was edited since it was imported, as happens in a notebook, is imported again."""
+    """A plugin that was edited since it was imported, as in a notebook, is imported again."""
     for reference in references:
-        is_module = all(map(str.isidentifier, reference.split(".")))
         with _LOCK:
-            if is_module and not reference.endswith(".py"):
+            if _is_module(reference):
                 _import_module(reference)
             else:
                 _import_path(Path(reference).expanduser().resolve())
 
 
+def _is_module(reference: str) -> bool:
+    return all(map(str.isidentifier, reference.split("."))) and not reference.endswith(".py")
+
+
 def _import_module(name: str) -> None:
-    if not _reuse(name, None):
-        with _recording(name, None), _searching(Path.cwd()), _explaining(name):
-            importlib.import_module(name)
+    def load() -> None:
+        importlib.import_module(name)
+
+    files = sources.files_named(Path.cwd(), name)
+    installed = (sources.files_named(Path(folder), name) for folder in sys.path)
+    _import(name, Path.cwd(), files or next(filter(None, installed), []), load)
 
 
 def _import_path(path: Path) -> None:
@@ -68,39 +90,57 @@ def _import_path(path: Path) -> None:
     file = path / "__init__.py" if path.is_dir() else path
     if file.suffix != ".py" or not file.is_file():
         raise UserError(f"the plugin {path} is neither a .py file nor a package")
-    source = file.read_bytes()
-    if _reuse(str(path), source):
-        return
-    # A name of its own, so that a plugin called models.py or random.py replaces no module.
-    name = f"trainer_plugin_{zlib.crc32(os.fsencode(path)):08x}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    with _recording(str(path), source), _searching(path.parent), _explaining(str(path)):
+
+    def load() -> None:
+        # A name of its own, so that a plugin called models.py or random.py replaces no module.
+        name = f"trainer_plugin_{zlib.crc32(os.fsencode(path)):08x}"
+        _forget(key for key in sys.modules if key.startswith(f"{name}."))
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         # Python's cached bytecode would miss an edit made within the same second.
-        exec(compile(source, file, "exec"), module.__dict__)
+        exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
+
+    _import(str(path), path.parent, [file], load)
 
 
-def _reuse(reference: str, source: bytes | None) -> bool:
-    """Its names are registered again, because another plugin may have taken them since."""
-    plugin = _plugins.pop(reference, None)
-    if plugin is None or plugin.source != source:
-        return False
+def _import(reference: str, folder: Path, files: list[Path], load: Callable[[], None]) -> None:
+    files = sources.with_imports(files, folder)
+    plugin = _Plugin(folder, files, sources.digest(files))
+    earlier = _plugins.pop(reference, None)
+    is_edited = earlier is not None and earlier.digest != plugin.digest
+    # Two plugins may each have a blocks.py, and Python would give the second the first one's.
+    of_others = {file for other in _plugins.values() for file in other.files} - {*files}
+    stale = of_others | ({*files} if is_edited else set())
+    taken = [name for name in plugin.modules if _file_of(name) in stale]
+    _forget(taken)
+    with _searching(folder):
+        if earlier and not is_edited and not taken:
+            plugin = earlier
+            for repeat in plugin.registrations:  # another plugin may have taken its names since
+                repeat()
+        else:
+            with _recording(plugin), _explaining(reference):
+                load()
     _plugins[reference] = plugin
-    for repeat in plugin.registrations:
-        repeat()
-    return True
+
+
+def _file_of(module: str) -> Path:
+    return Path(getattr(sys.modules.get(module), "__file__", None) or "")
+
+
+def _forget(modules: Iterable[str]) -> None:
+    for name in list(modules):
+        del sys.modules[name]
 
 
 @contextmanager
-def _recording(reference: str, source: bytes | None) -> Iterator[None]:
-    plugin = _Plugin(source)
+def _recording(plugin: _Plugin) -> Iterator[None]:
     token = _importing.set(plugin)
     try:
         yield
     finally:
         _importing.reset(token)
-    _plugins[reference] = plugin
 
 
 @contextmanager
@@ -112,8 +152,13 @@ def _searching(folder: Path) -> Iterator[None]:
         yield
     finally:
         sys.path.remove(str(folder))
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        for earlier in _appended:
+            with suppress(ValueError):
+                sys.path.remove(earlier)
+        # Among the plugins' folders, the latest comes first.
+        folders = dict.fromkeys([str(folder), *_appended])
+        _appended[:] = [each for each in folders if each not in sys.path]
+        sys.path += _appended
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 from trainer.system.errors import UserError
@@ -20,7 +20,8 @@ class Registry(Generic[Entry]):
         # The defaults of each entry's `KIND.options.*` settings.
         self.options: dict[str, dict[str, Any]] = {}
         self._built_in: set[str] = set()
-        self._is_from_plugin: dict[str, bool] = {}
+        # The digest of each entry's plugin, or None for one that no plugin registered.
+        self.digests: dict[str, str | None] = {}
         REGISTRIES[kind] = self
 
     def add_built_in(self, name: str, entry: Entry) -> None:
@@ -34,19 +35,20 @@ class Registry(Generic[Entry]):
                 f"the {self.kind} '{name}' is built in; register yours under another name"
             )
 
-        def store(is_from_plugin: bool = True) -> None:
+        def store() -> None:
             self.entries[name] = entry
             self.options[name] = options or {}
-            self._is_from_plugin[name] = is_from_plugin
+            self.digests[name] = digest
 
-        store(is_from_plugin=note_registration(store))
+        digest = note_registration(store)
+        store()
 
     def user_names(self) -> list[str]:
         return [name for name in self.entries if name not in self._built_in]
 
     def names_outside_plugins(self) -> list[str]:
         """Those that a script or notebook registered, which a child process does not learn."""
-        return [name for name in self.user_names() if not self._is_from_plugin[name]]
+        return [name for name in self.user_names() if not self.digests[name]]
 
     def __getitem__(self, name: str) -> Entry:
         if name not in self.entries:
@@ -57,6 +59,15 @@ class Registry(Generic[Entry]):
                 "add plugins=FILE for the file that registers it"
             )
         return self.entries[name]
+
+
+def local_parts(names: Iterable[tuple[str, str]]) -> list[str]:
+    """Of these kinds and names, those that no child process can learn, as kind=name."""
+    return [
+        f"{kind}={name}"
+        for kind, name in names
+        if kind in REGISTRIES and name in REGISTRIES[kind].names_outside_plugins()
+    ]
 
 
 def registered_options(kind: str, name: object) -> dict[str, Any] | None:

@@ -18,16 +18,17 @@ from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.ranking import merit
 from trainer.evaluation.scoring import score
 from trainer.gpu.watchdog import Watchdog
-from trainer.system.errors import Diverged, Interrupted
+from trainer.system.errors import Diverged, Interrupted, OutOfMemory, is_out_of_memory
 from trainer.system.hardware import Runtime
+from trainer.training.computation import Computation
 from trainer.training.defaults import BYTES_PER_PIXEL
-from trainer.training.learner import Learner
 from trainer.training.monitor import Monitor
 from trainer.training.resume import given_record, resume_command, saved_settings
 from trainer.training.run_folder import BackgroundSaver
 from trainer.training.schedule import lr_factor
 from trainer.training.setup import Job
 from trainer.training.state import Progress
+from trainer.training.stepper import Stepper
 from trainer.weights.checkpoint import LAST, Checkpoint, TrainingState
 
 # Reading the losses makes the device wait. That is done after this many steps, if they took a
@@ -40,7 +41,8 @@ class Loop:
     def __init__(
         self,
         job: Job,
-        learner: Learner,
+        computation: Computation,
+        stepper: Stepper,
         source: BatchSource,
         monitor: Monitor,
         saver: BackgroundSaver,
@@ -50,8 +52,10 @@ class Loop:
         self.job = job
         self.config = job.config
         self.sampler = job.sampler
-        self.mesh = learner.mesh
-        self.learner = learner
+        self.computation = computation
+        self.stepper = stepper
+        self.learner = stepper.learner
+        self.mesh = self.learner.mesh
         self.progress = progress
         self.source = source
         if self.mesh.size == 1:  # ranks can only stop together, at a step
@@ -60,7 +64,7 @@ class Loop:
         self.monitor = monitor
         self.saver = saver
         self.signals = signals
-        self.watchdog = Watchdog(source.device, self.mesh.size)
+        self.watchdog = Watchdog(source.device, self.mesh)
         self.bad_train = UnreadableFiles(job.splits.train, self.config.data.max_unreadable)
         self.bad_val = UnreadableFiles(job.splits.val, self.config.data.max_unreadable)
         self.bad_train.rows.update(progress.unreadable)
@@ -91,8 +95,9 @@ class Loop:
             self.stop(stop)
 
     def _memory_to_come(self) -> int:
-        """What the steps may still need beyond what they hold at the first validation."""
-        if self.config.augment.start_scale == 1 and not self.progress.step:
+        """What the steps may need of the host beyond what they hold at the first validation."""
+        has_peaked = self.config.augment.start_scale == 1 and not self.progress.step
+        if has_peaked or self.source.device.type == "cuda":
             return 0
         images = self.config.batch // self.mesh.data_size // self.config.accumulate
         return images * self.sampler.crop**2 * BYTES_PER_PIXEL
@@ -128,7 +133,7 @@ class Loop:
                 top1,
                 progress.schedule_start,
             )
-            self.measures.append(self.learner.step(inputs, step, factor))
+            self.measures.append(self.stepper(inputs, step, factor))
             self.watchdog.stepped()
             self.waited += batch.waited
             self.failures |= batch.failures
@@ -141,26 +146,39 @@ class Loop:
     def signal_number(self) -> int:
         return self.signals[0] if self.signals else 0
 
-    def pause(self) -> None:
-        """Between steps: report, save or stop, on all ranks together if any one wants to."""
+    def pause(self, has_failed: bool = False) -> None:
+        """Between steps: report, save or stop, on all ranks together if any one wants to.
+
+        A rank that `has_failed` for lack of memory makes all save the finished epoch, and raise.
+        """
         self.saver.raise_if_failed()
         now = time.monotonic()
         patience = 1 if len(self.measures) >= REPORT_STEPS else REPORT_SECONDS
-        stop, save, report = self.mesh.all_reduce_max(
+        stop, failed, save, report = self.mesh.all_reduce_max(
             self.signal_number,
+            has_failed,
             now - self.saved_at >= 60 * self.config.save_minutes,
             now - self.reported_at >= patience,
         )
         if stop or save or report:
             self.report()
-        if stop or save:
+        if stop or failed or save:
             self.save()
+        if failed:
+            self.wait_for_save()
+            raise OutOfMemory(
+                f"out of memory in validation, after saving step {self.progress.step:,}; free the "
+                f"card of other work, and go on with: {resume_command(self.config)}"
+            )
         if stop:
             self.stop(stop)
 
-    def stop(self, signal_number: int) -> None:
+    def wait_for_save(self) -> None:
         self.saver.wait()
         self.mesh.all_reduce_max(0, what="the leader's save")  # nobody leaves before that
+
+    def stop(self, signal_number: int) -> None:
+        self.wait_for_save()
         raise Interrupted(
             signal_number,
             f"{signal.Signals(signal_number).name}: saved at step {self.progress.step:,}; the same "
@@ -197,11 +215,19 @@ class Loop:
         """In fp32, so that `eval` gives the same score."""
         model = self.learner.model_for_validation()
         classifier = Classifier(model, self.job.blueprint.preprocessing)
-        inference = Inference([classifier], Runtime(self.source.device, "fp32"))
-        copies = self.job.splits.val_copies
-        scores = score(
-            inference, self.bad_val, self.validation_source, self.mesh, self.pause, copies
-        )
+        runtime, views = Runtime(self.source.device, "fp32"), self.computation.validation_views
+        inference = Inference([classifier], runtime, fitting_views=views)
+        copies, scores = self.job.splits.val_copies, None
+        try:
+            scores = score(
+                inference, self.bad_val, self.validation_source, self.mesh, self.pause, copies
+            )
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        if scores is None:  # out here, where the failed pass no longer holds its memory
+            self.pause(has_failed=True)
+        assert scores
         summary = scores.summary()
         if not math.isfinite(summary["loss"]):
             raise self._diverged("validation loss", self.progress.step)

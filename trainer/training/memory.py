@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
 from trainer.system.environment import local_world_size
-from trainer.system.errors import UserError
+from trainer.system.errors import OutOfMemory, UserError, is_out_of_memory
 from trainer.system.host_memory import available_host_memory
 from trainer.training.learner import Learner
 from trainer.training.resume import resume_command
@@ -35,10 +35,8 @@ def explaining_out_of_memory(config: TrainConfig) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or any(
-            words in str(error) for words in ("out of memory", "can't allocate memory")
-        ):
-            raise UserError(f"out of memory; {_advice(config, 2)}") from None
+        if is_out_of_memory(error):
+            raise OutOfMemory(f"out of memory; {_advice(config, 2)}") from None
         raise
 
 
@@ -47,7 +45,7 @@ def check_host_memory(learner: Learner, crop: int) -> None:
     config, available = learner.config, available_host_memory()
     images = config.batch / learner.mesh.data_size / config.accumulate
     # The same on every rank, because under the split the trial below is a collective.
-    budget = -learner.mesh.all_reduce_max(-available // local_world_size())[0]
+    budget = learner.mesh.min(available // local_world_size())
     if learner.runtime.device.type != "cpu" or images * crop**2 * _MOST_BYTES_PER_PIXEL < budget:
         return
     needed = _OVERHEAD * images * _saved_bytes_per_image(learner, crop)

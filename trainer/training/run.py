@@ -9,6 +9,7 @@ from trainer.models.alexnet import TOWERS
 from trainer.parallel.launch import Launcher
 from trainer.system.console import say
 from trainer.system.errors import UserError
+from trainer.training.computation import choose_computation
 from trainer.training.rank import train_rank
 from trainer.training.resume import resume_command, stored_settings, with_saved_values
 from trainer.training.setup import prepared
@@ -35,8 +36,7 @@ class FinishedRun:
 
 def launcher_for(config: TrainConfig) -> Launcher:
     towers = TOWERS if config.parallel == "split" else 1
-    may_capture = config.cuda_graph is not False and towers == 1
-    return Launcher(config.device, config.devices, towers, may_capture)
+    return Launcher(config.device, config.devices, towers)
 
 
 def located(config: TrainConfig) -> TrainConfig:
@@ -69,7 +69,13 @@ def train(config: TrainConfig, launcher: Launcher) -> FinishedRun:
             longer = resume_command(job.config, f"epochs={2 * job.config.epochs}")
             say(f"{job.folder} has already finished; to train for longer: {longer}")
         else:
-            progress = launcher.run(train_rank, job, handles_signals=True)
+            computation = choose_computation(
+                job.blueprint, job.splits, job.sampler, launcher, False
+            )
+            captures = computation.execution.graph
+            progress = launcher.run(
+                train_rank, job, computation, handles_signals=True, captures=captures
+            )
             if len(progress.history) < job.config.epochs:
                 say(f"stopping early: {job.config.patience} validations brought no gain")
     return FinishedRun(job.config, progress, job.splits)

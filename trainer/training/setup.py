@@ -24,7 +24,7 @@ from trainer.models.registry import smallest_crop, tower_count
 from trainer.parallel.launch import Launcher
 from trainer.system.errors import UserError
 from trainer.system.files import exclusive, refuse_inside
-from trainer.system.hardware import Runtime, choose_runtime, total_memory
+from trainer.system.hardware import common_precision
 from trainer.training import finetune, resume, run_folder
 from trainer.training.crop_sizes import with_possible_crops
 from trainer.training.defaults import resolved
@@ -131,20 +131,20 @@ def prepared(config: TrainConfig, launcher: Launcher) -> Iterator[Job]:
 
 
 def new_job(config: TrainConfig, launcher: Launcher) -> Job:
-    mesh, runtime = launcher.mesh, _checked_runtime(config)
+    mesh, hardware = launcher.mesh, _hardware(config, launcher)
     splits = _checked_splits(config, launcher)
     teachers = _teachers(config, splits)
-    start = _fresh_start(config, splits, teachers, launcher, runtime) if mesh.is_leader else None
+    start = _fresh_start(config, splits, teachers, launcher) if mesh.is_leader else None
     message = mesh.broadcast(start.message() if start else None, "the leader's preparation")
     start = start or _Start.from_message(message, config)
     _check_placement(start.config, splits, launcher)
     splits = replace(splits, inherited=start.inherited_images)
     blueprint = _blueprint(start.config, splits, start.preprocessing, start.colour_axes, teachers)
-    return Job(blueprint, splits, _hardware(launcher, runtime), initial=start.initial)
+    return Job(blueprint, splits, hardware, initial=start.initial)
 
 
 def _resumed_job(asked: TrainConfig, saved: Checkpoint, launcher: Launcher) -> Job:
-    hardware = _hardware(launcher, _checked_runtime(asked))
+    hardware = _hardware(asked, launcher)
     config, changed = resume.continued(asked, saved, hardware)
     assert saved.training
     _refuse_inside_data(config)
@@ -177,7 +177,6 @@ def _fresh_start(
     splits: Splits,
     teachers: list[Weights],
     launcher: Launcher,
-    runtime: Runtime,
 ) -> _Start:
     asked, train, initial = config, splits.train, {}
     source = finetune.read_init(config) if config.init else None
@@ -192,8 +191,8 @@ def _fresh_start(
     crop = config.data.crop or (source.preprocessing.crop if source else config.model.size)
     config = with_possible_crops(config, crop)
     replicas = launcher.ranks // launcher.towers
-    memory = total_memory(runtime.device)
-    if runtime.device.type != "cuda" and not launcher.launched:  # the ranks to come will share it
+    memory = min(device.memory for device in launcher.devices)
+    if launcher.kind != "cuda" and not launcher.launched:  # the ranks to come will share it
         memory //= launcher.ranks
     config = resolved(config, crop, len(train), replicas, memory)
     _check_placement(config, splits, launcher)
@@ -233,16 +232,12 @@ def _refuse_inside_data(config: TrainConfig) -> None:
     refuse_inside(Path(config.output or "runs"), data_folders(config.data))
 
 
-def _hardware(launcher: Launcher, runtime: Runtime) -> str:
-    hardware = f"{launcher.ranks} x {runtime.describe()}"
-    return f"{hardware}, split" if launcher.towers > 1 else hardware
-
-
-def _checked_runtime(config: TrainConfig) -> Runtime:
-    runtime = choose_runtime(config.device, config.precision)
-    if config.sync_batchnorm and runtime.device.type != "cuda":
+def _hardware(config: TrainConfig, launcher: Launcher) -> str:
+    if config.sync_batchnorm and launcher.kind != "cuda":
         raise UserError("sync_batchnorm=true needs GPUs; remove it")
-    return runtime
+    names = " and ".join(dict.fromkeys(device.name for device in launcher.devices))
+    hardware = f"{launcher.ranks} x {names}, {common_precision(launcher.devices, config.precision)}"
+    return f"{hardware}, split" if launcher.towers > 1 else hardware
 
 
 def _checked_splits(

@@ -146,6 +146,16 @@ class TrainConfig(RuntimeConfig):
     def has_aux_heads(self) -> bool:
         return self.loss.aux_weight > 0 and not self.freeze
 
+    @property
+    def parts(self) -> list[tuple[str, str]]:
+        """The kind and name of each part that comes from a registry."""
+        return [
+            ("model", self.model.name),
+            ("loss", self.loss.name),
+            ("optimizer", self.optimizer.name),
+            ("augment", self.augment.policy),
+        ]
+
     def check(self) -> None:
         if self.parallel == "split":
             if self.model.name != "alexnet":

@@ -1,8 +1,6 @@
-"""Validation views that are decoded once, and then kept on the card or the host."""
+"""Validation views that are decoded once, and then kept in the host's memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-
-import torch
 
 from trainer.data.index import Index
 from trainer.data.loading.loader import BatchRequest, Transform
@@ -12,26 +10,26 @@ from trainer.system.environment import local_world_size
 from trainer.system.hardware import Uploader
 from trainer.system.host_memory import available_host_memory
 
-# The shares of spare memory that views may take. The host's also caches the training images.
-CARD_SHARE = 1 / 2
+# The share of spare memory that views may take. The rest also caches the training images.
 HOST_SHARE = 1 / 4
 
 
 class KeptViews:
     """Gives the very batches that `source` gave, so scores do not change.
 
-    Batches are kept for as long as there is room, and the rest are decoded each time.
+    Batches are kept for as long as there is room, and the rest are decoded each time. A card's
+    memory is left to the step: uploading a batch again runs beside the previous one's pass.
     """
 
     def __init__(self, source: BatchSource, index: Index, reserve: int) -> None:
-        """`reserve` is the bytes that training will need beyond what it has at the first batch."""
+        """`reserve` is the host's bytes that training will need beyond those at the first batch."""
         self.source = source
         self.index = index
         self.reserve = reserve
         self.device = source.device
         self.description = source.description
         self.kept: dict[tuple[bytes, Transform], DeviceBatch] = {}
-        self._room: dict[torch.device, float] | None = None
+        self._room: float | None = None
         self._upload = Uploader(self.device)
 
     @property
@@ -54,8 +52,6 @@ class KeptViews:
                     batch = next(decoded)
                     self._keep(batch)
                     yield batch
-                elif kept.pixels.device.type == self.device.type:
-                    yield kept._replace(request=request)
                 else:
                     yield DeviceBatch(request, self._upload(kept.pixels), kept.failures)
 
@@ -65,22 +61,12 @@ class KeptViews:
         if batch.request.draws is not None:  # a random crop is never asked for twice
             return
         if self._room is None:
-            self._room = self._measure_room()
-        for place, room in self._room.items():
-            if batch.pixels.nbytes <= room:
-                self._room[place] -= batch.pixels.nbytes
-                copy = batch.pixels.to(place, copy=True)
-                self.kept[_key(batch.request)] = batch._replace(pixels=copy)
-                return
-
-    def _measure_room(self) -> dict[torch.device, float]:
-        """The best place first."""
-        host = torch.device("cpu")
-        spare = available_host_memory() / local_world_size()
-        if self.device.type != "cuda":  # training takes its memory from the host too
-            return {host: HOST_SHARE * (spare - self.reserve)}
-        free, _ = torch.cuda.mem_get_info(self.device)
-        return {self.device: CARD_SHARE * (free - self.reserve), host: HOST_SHARE * spare}
+            self._room = HOST_SHARE * (available_host_memory() / local_world_size() - self.reserve)
+        if batch.pixels.nbytes <= self._room:
+            self._room -= batch.pixels.nbytes
+            self.kept[_key(batch.request)] = batch._replace(
+                pixels=batch.pixels.to("cpu", copy=True)
+            )
 
 
 def _key(request: BatchRequest) -> tuple[bytes, Transform]:

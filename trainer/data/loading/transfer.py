@@ -1,5 +1,7 @@
 """Slots to the device. On CUDA the copy, and any decoding, run beside the training step."""
 
+import mmap
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -7,6 +9,10 @@ import torch
 from torch import Tensor
 
 from trainer.data.loading.slots import Slot
+from trainer.system.environment import world_size
+
+# Memory that the card may still read is held until the process ends.
+_STILL_PINNED: list[mmap.mmap] = []
 
 
 class Transfer:
@@ -50,6 +56,10 @@ class Transfer:
                 torch.ones(1, device=self.device)
 
         def unregister() -> None:
+            # This waits for all of the card's work, which never ends once a rank is lost.
+            if sys.exception() and world_size() > 1:
+                _STILL_PINNED.append(slot.mapping)
+                return
             with suppress(RuntimeError):  # after a fault on the card, which is reported already
                 stream.synchronize()
                 if registered:

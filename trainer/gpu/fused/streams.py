@@ -26,6 +26,12 @@ Lane = Callable[[int], AbstractContextManager[object]]
 _LANE_PRIORITY = -1
 
 
+@cache
+def capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """The main stream of a step in a graph, which cannot be the default one."""
+    return torch.cuda.Stream(device, priority=_LANE_PRIORITY)
+
+
 def weights_stream(device: torch.device) -> torch.cuda.Stream:
     """Where weights are cast and their gradients are made. DDP must be built on it."""
     return _stream(device, None)

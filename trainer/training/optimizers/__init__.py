@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config.optimization import OptimizerConfig
+from trainer.parallel.mesh import ALONE, Mesh
 from trainer.system.registry import Registry, keyword_defaults
 from trainer.training.optimizers import muon, rules
 from trainer.training.optimizers.rules import Problem
@@ -48,7 +49,9 @@ def register_optimizer(name: str) -> Callable[[Factory], Factory]:
 class Updater:
     """A torch optimizer with its learning rate and its saved state."""
 
-    def __init__(self, model: nn.Module, config: OptimizerConfig, towers: int = 1) -> None:
+    def __init__(
+        self, model: nn.Module, config: OptimizerConfig, towers: int = 1, mesh: Mesh = ALONE
+    ) -> None:
         """`towers` is how many of AlexNet's towers share each of this model's kernels."""
         self.config = config
         self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -59,7 +62,9 @@ class Updater:
         self._lr_factor = torch.zeros_like(self._lr)
         self.lr = 0.0
         entry = OPTIMIZERS[config.name]
-        problem = Problem(list(self.trained.values()), config, self._lr, self._lr_factor, towers)
+        problem = Problem(
+            list(self.trained.values()), config, self._lr, self._lr_factor, towers, mesh
+        )
         self.optimizer = entry.build(problem)
         groups = [] if entry.capturable else self.optimizer.param_groups
         self._peaks = [(group, group["lr"]) for group in groups]

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from trainer.system.hardware import DTYPES, native_precisions
+from trainer.system.hardware import DTYPES, facts_of
 from trainer.training.optimizers.rules import Problem, sgd
 
 MOMENTUM, ITERATIONS, EPSILON = 0.95, 5, 1e-7
@@ -47,7 +47,8 @@ class Muon(torch.optim.Optimizer):
             self.state.update(rest.state)
         for kernel in kernels:
             self.state[kernel][BUFFER] = torch.zeros_like(kernel)
-        has_bf16 = "bf16" in native_precisions(kernels[0].device.type)
+        # Replicas that rounded their updates differently would drift apart.
+        has_bf16 = problem.mesh.min("bf16" in facts_of(kernels[0].device).precisions)
         is_fp32 = kernels[0].dtype == torch.float32
         self.dtype = DTYPES["bf16"] if has_bf16 and is_fp32 else kernels[0].dtype
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trainer.config.optimization import OptimizerConfig
+from trainer.parallel.mesh import Mesh
 
 MOMENTUM = "momentum_buffer"
 
@@ -20,6 +21,7 @@ class Problem:
     lr: Tensor  # changed in place before each step
     lr_factor: Tensor  # likewise: the schedule's share of the peak rate
     towers: int
+    mesh: Mesh
 
     def groups(self) -> list[dict[str, Any]]:
         by_decay: dict[float, list[Tensor]] = {}
