@@ -3,17 +3,16 @@
 import re
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import torch
 
 from trainer.config.compose import compose
 from trainer.data.loading.feed import training_batches
-from trainer.parallel.launch import Launcher
 from trainer.parallel.mesh import Mesh
 from trainer.system.processes import owning_process
-from trainer.training.computation import choose_computation
 from trainer.training.rank import ready_to_train
-from trainer.training.setup import new_job
+from trainer.training.setup import new_run
 
 STEPS, SLOWEST = 3, 8
 # The first pattern that a kernel's name matches gives its kind.
@@ -34,12 +33,14 @@ KINDS = {
 
 def main() -> None:
     (config,) = compose("train", sys.argv[1:])
-    launcher = Launcher(config.device, 1)
-    job = new_job(config, launcher)
-    computation = choose_computation(job.blueprint, job.splits, job.sampler, launcher, False)
-    with owning_process(), ready_to_train(job, computation, Mesh()) as (stepper, source):
+    prepared, _ = new_run(replace(config, devices=1))
+    with owning_process(), ready_to_train(prepared, Mesh()) as (stepper, source):
         learner = stepper.learner
-        batch = next(training_batches(source, job.splits.train, job.sampler, job.sampler.steps - 1))
+        batch = next(
+            training_batches(
+                source, prepared.splits.train, prepared.sampler, prepared.sampler.steps - 1
+            )
+        )
         inputs = learner.inputs(batch, 0)
         stepper(inputs, 0, 0)
         with torch.profiler.profile() as trace:

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from tests.photos import write_classes
-from tests.released import Released
+from tests.released import COMMITS, Released
 from tests.runs import TINY
 from tests.simgpu.runner import is_simulated
 from trainer import cli
@@ -100,7 +100,13 @@ def finished_run(private_cache, tmp_path_factory, trainer, photos):
 @pytest.fixture(scope="session")
 def released(private_cache, tmp_path_factory):
     """Runs a command with the code of version 0.1.0, and returns its JSON result."""
-    return Released(tmp_path_factory.mktemp("released"))
+    return Released(tmp_path_factory.mktemp("released"), 1)
+
+
+@pytest.fixture(scope="session", params=COMMITS, ids="format {}".format)
+def each_release(request, private_cache, tmp_path_factory):
+    """As `released`, for each version whose files users have."""
+    return Released(tmp_path_factory.mktemp("released"), request.param)
 
 
 @pytest.fixture(scope="session")

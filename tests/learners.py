@@ -1,5 +1,7 @@
 """Learners and drawn batches, for the tests of one step."""
 
+from dataclasses import replace
+
 import torch
 
 from trainer.data.loading.feed import TrainingBatch
@@ -7,8 +9,9 @@ from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import Runtime
 from trainer.training import learner as learner_module
-from trainer.training.defaults import resolved
-from trainer.training.learner import Blueprint, Learner
+from trainer.training.defaults import with_rates
+from trainer.training.learner import Learner
+from trainer.training.plan import Plan
 from trainer.training.trial import Trial
 
 CPU = Runtime(torch.device("cpu"), "fp32")
@@ -21,11 +24,12 @@ EVERYTHING = (
 OPTIMIZERS = ["sgd", "sgd_alexnet", "nesterov", "rmsprop", "adamw", "muon"]
 
 
-def blueprint_for(config, classes=5):
-    config = resolved(config, config.data.crop or 64, images=1000, ranks=1, memory=1 << 40)
+def plan_for(config, classes=5):
+    config = replace(config, data=replace(config.data, crop=config.data.crop or 64))
+    config = with_rates(replace(config, batch_size=config.batch_size or 16), images=1000)
     preprocessing = Preprocessing.standard(config.data.crop, "imagenet")
     colour_axes = torch.eye(3) if config.augment.pca_noise else None
-    return Blueprint(
+    return Plan(
         config, list(map(str, range(classes))), range(1, classes + 1), preprocessing, colour_axes
     )
 
@@ -34,7 +38,7 @@ def learner_for(config, classes=5, mesh=None, dtype=torch.float32, runtime=CPU):
     place = learner_module.place
     learner_module.place = lambda model, device: place(model.to(dtype), device)
     try:
-        learner = Learner(blueprint_for(config, classes), runtime, mesh or Mesh(), {})
+        learner = Learner(plan_for(config, classes), runtime, mesh or Mesh(), {})
     finally:
         learner_module.place = place
     colours = learner.augmenter.colours
@@ -52,14 +56,14 @@ def inputs_for(learner, step=0, crop=32, images=None):
 
 
 def trial_of(config, runtime, execution):
-    blueprint = blueprint_for(config)
-    passes = blueprint.config.accumulate
+    plan = plan_for(config)
+    passes = plan.config.accumulate
     return Trial(
-        blueprint=blueprint,
+        plan=plan,
         runtime=runtime,
         execution=execution,
-        images=blueprint.config.batch,
-        crops=[blueprint.config.data.crop],
+        images=plan.config.batch,
+        crops=[plan.config.data.crop],
         validation_images=4,
         passes=range(passes, passes + 1),
         share=1.0,

@@ -1,4 +1,4 @@
-"""Version 0.1.0, taken from the git history, to make the files that users already have."""
+"""A released version, taken from the git history, to make the files that users already have."""
 
 import json
 import os
@@ -8,16 +8,22 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "7557a15"
+# By the format that each one writes.
+COMMITS = {1: "7557a15", 2: "797284a"}
 ROOT = Path(__file__).parent.parent
 
 
 class Released:
-    def __init__(self, folder):
+    def __init__(self, folder, version):
         self.folder = folder
-        archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+        self.version = version
+        archive = subprocess.run(
+            ["git", "archive", COMMITS[version]], cwd=ROOT, capture_output=True
+        )
         if archive.returncode:
-            pytest.skip(f"this copy has no git history back to {COMMIT}")
+            # CI must not pass without having opened the old files.
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up(f"this copy has no git history back to {COMMITS[version]}")
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
     def python(self, code, *arguments):

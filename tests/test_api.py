@@ -1,5 +1,6 @@
 """The Python API, plugins and registered names."""
 
+import importlib
 import os
 import random
 import signal
@@ -22,10 +23,11 @@ from PIL import Image, ImageFile
 from torch import nn
 
 import trainer as package
+from tests.photos import write
 from tests.runs import TINY, assert_same_run, load, metrics, settings
 from trainer import UserError
 from trainer.config import groups
-from trainer.config.compose import compose, recomposed
+from trainer.config.compose import compose, with_implied
 from trainer.config.groups import option_values
 from trainer.system.plugins import import_plugins
 
@@ -109,6 +111,15 @@ def test_a_sweep_returns_a_list(photos):
     assert [result["output"] for result in results] == ["runs/0", "runs/1"]
 
 
+def test_jobs_that_fail_cost_a_sweep_none_of_the_others_results(photos):
+    words = "-m", *quick(photos), "optimizer.lr=1e9,0.01", "batch_size=8,100"
+    results = package.train(*words, output="runs")
+    assert [result.get("output") for result in results] == [None, None, "runs/2", None]
+    assert "not finite" in results[0]["error"] and "exceeds" in results[1]["error"]
+    with pytest.raises(UserError):
+        package.train("-m", *quick(photos), "batch_size=100,200")
+
+
 @hypothesis.given(st.text("ab =,()[]{}'\"\\é$:*#~?\n", min_size=1))
 @hypothesis.example("${seed}")
 @hypothesis.example("\\${seed}\\\\${")
@@ -129,7 +140,7 @@ def test_keywords_of_every_kind():
     [config] = compose("train", ["seed=1", "model.std=[0.1,0.1,0.1]"], keywords)
     assert (config.model.name, config.model.towers, config.model.norm) == ("alexnet", "one", "lrn")
     assert (config.model.mean, config.optimizer.lr, config.seed) == ([0.5] * 3, 0.25, 3)
-    assert {"model", "model.towers", "optimizer.lr", "seed"} <= set(config.given.keys)
+    assert {"model", "model.towers", "optimizer.lr", "seed"} <= set(config.request.keys)
 
 
 @pytest.mark.parametrize(
@@ -192,13 +203,13 @@ def test_threads_compose_at_once():
 
 def test_composing_again_keeps_what_the_user_gave():
     [_, config] = compose("train", ["-m", "seed=0,1", "optimizer=rmsprop", "epochs=3", "output=s"])
-    again = recomposed(
-        config, "model=alexnet", "epochs=9", "optimizer=sgd", {"optimizer": {"nesterov": True}}
+    again = with_implied(
+        config, {"model": "alexnet", "epochs": 9, "optimizer": {"name": "sgd", "nesterov": True}}
     )
     assert (again.model.name, again.epochs, again.output) == ("alexnet", 3, "s/1")
     assert again.recipe == settings("model=alexnet").recipe
     assert again.optimizer == config.optimizer
-    assert again.given.keys == config.given.keys
+    assert again.request.keys == config.request.keys
     assert option_values("optimizer", "nesterov")["momentum"] == 0.9
 
 
@@ -255,6 +266,19 @@ def test_a_sweep_over_plugins_that_register_the_same_name(photos):
         Path(f"{value}.py").write_text(source.format(value))
     package.train("-m", *quick(photos), "plugins=1.py,2.py", loss="api_same", epochs=1, output="s")
     assert [metrics(f"s/{job}")[0]["train_loss"] for job in (0, 1)] == [1, 2]
+
+
+def test_two_plugins_each_get_their_own_neighbour_of_one_name(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = "import trainer, blocks\n@trainer.register_model('api_twin')\n"
+    source += "def build(classes, width=blocks.WIDTH): ..."
+    for width in (1, 2):
+        write(Path(f"net{width}/blocks.py"), f"WIDTH = {width}")
+        write(Path(f"net{width}/net.py"), source)
+    for width in (1, 2, 1):
+        config = settings(f"plugins=net{width}/net.py", "model=api_twin")
+        assert config.model.options == {"width": width}
+        assert width == importlib.import_module("blocks").WIDTH
 
 
 def test_a_module_in_the_working_folder_is_a_plugin(monkeypatch):

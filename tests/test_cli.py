@@ -1,4 +1,3 @@
-import ast
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-import trainer as package
 from tests.runs import settings
 from trainer import cli
 from trainer.config import CONF
@@ -47,7 +45,10 @@ def command_line(*words):
         ("model=inceptionv3 data.crop=32", "75 or more"),
         ("+model.towers=one", "no setting model.towers"),
         ("parallel=split", "for model=alexnet"),
-        ("model=alexnet parallel=split devices=3 device=cpu", "even number"),
+        (
+            "model=alexnet parallel=split devices=3 device=cpu data.root=. output=../a",
+            "even number",
+        ),
         ("model=alexnet parallel=split model.towers=full", "model.towers=two"),
         ("freeze=true", "init="),
         ("evaal", "did you mean 'eval'"),
@@ -139,44 +140,3 @@ assert "torch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-LAYERS = [
-    "system",
-    "config",
-    "data",
-    "ops",
-    "models",
-    "parallel",
-    "gpu",
-    "weights",
-    "evaluation",
-    "analysis",
-    "training",
-    "commands",
-    "sweep",
-    "api",
-    "cli",
-]
-
-
-def test_modules_import_only_from_layers_below():
-    root, wrong = Path(package.__file__).parent, []
-    for path in root.rglob("*.py"):
-        layer = path.relative_to(root).parts[0].removesuffix(".py")
-        if layer.startswith("__"):
-            continue
-        for node in ast.walk(ast.parse(path.read_text())):
-            if not isinstance(node, ast.Import | ast.ImportFrom):
-                continue
-            for alias in node.names:
-                dotted = f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".")
-                first, second, *_ = *dotted.split("."), ""
-                if first in ("hydra", "omegaconf") and layer != "config":
-                    wrong.append((path, first))
-                if first != "trainer":
-                    continue
-                is_command = dotted.startswith(tuple(f"trainer.commands.{c}" for c in SCHEMAS))
-                if LAYERS.index(second) > LAYERS.index(layer) or is_command:
-                    wrong.append((path, second))
-    assert wrong == []

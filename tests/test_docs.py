@@ -125,9 +125,9 @@ def test_examples_run(page, follow):
     follow(new_examples(page))
 
 
-def test_the_first_versions_examples_still_run(released, follow):
+def test_the_released_examples_still_run(each_release, follow):
     patterns = ("README.md", "docs/*.md", "conf/help/*.txt")
-    pages = [page for pattern in patterns for page in sorted(released.folder.glob(pattern))]
+    pages = [page for pattern in patterns for page in sorted(each_release.folder.glob(pattern))]
     old = [example for page in pages for example in examples(page.read_text())]
     assert len(old) > 30
     today = examples_in(PAGES)

@@ -14,6 +14,7 @@ from trainer.config.compose import compose
 from trainer.system.errors import UserError
 
 PARTIAL = "model: alexnet\nmodel.towers: one\ndata:\n  root: photos\noptimizer: {lr: 1e-3}\n"
+ALIASES = "a0: &a0 [0]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9))
 HYDRA_STYLE = """\
 defaults: [train, {override /model: alexnet}, base, _self_]
 optimizer:
@@ -41,8 +42,19 @@ def test_a_file_means_the_same_as_its_words(words, tmp_path):
     typed = settings("model=alexnet", "model.towers=one", "data.root=photos", "optimizer.lr=0.001")
     config = settings(*words.split())
     assert config == typed
-    assert set(config.given.keys) == set(typed.given.keys)
+    assert set(config.request.keys) == set(typed.request.keys)
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_included_file_gives_its_network_unless_the_list_chooses_another():
+    Path("base.yaml").write_text("model: alexnet")
+    Path("a.yaml").write_text("defaults: [base, {optimizer: adamw}]\nmodel: {towers: one}")
+    assert settings("config=a.yaml") == settings(
+        "model=alexnet", "model.towers=one", "optimizer=adamw"
+    )
+    Path("a.yaml").write_text("defaults: [base, {override /model: googlenet}]")
+    with pytest.raises(UserError, match="two options for model"):
+        settings("config=a.yaml")
 
 
 def test_words_win_over_the_file():
@@ -92,7 +104,8 @@ def test_printed_settings_give_the_same_run(capsys):
         ("epochs: 3\nepochs: 4", "duplicate key"),
         ("model: {name: alexnot}", "not one of"),
         ("defaults: [a]", "includes itself"),
-        ("defaults: [other]", "no other.yaml"),
+        ("defaults: [other]", "other"),
+        (ALIASES, "10,000 values"),
         ("optimizer: {rho: 0.5}", "no effect"),
     ],
 )
@@ -122,7 +135,7 @@ def test_a_worked_out_learning_rate_follows_the_batch(trainer, photos):
     text = Path("derived/config.yaml").read_text()
     Path("copy.yaml").write_text(text.replace("\nbatch_size: 8", "\nbatch_size: 4"))
     assert lr(trainer("config=copy.yaml")["output"]) == lr("typed")
-    Path("copy.yaml").write_text(text.replace("output: derived", "output: edited"))
+    Path("copy.yaml").write_text(text.replace("\noutput: derived", "\noutput: edited"))
     assert settings("config=copy.yaml").output == "edited"
 
     trainer(*words, "init=derived", "optimizer=adamw", "output=tuned")
@@ -134,9 +147,9 @@ def test_a_worked_out_learning_rate_follows_the_batch(trainer, photos):
     assert settings("config=kept", "batch_size=4").optimizer.lr == lr("derived")
 
 
-def test_the_first_versions_file_starts_a_run(released, photos):
+def test_a_released_versions_file_starts_a_run(each_release, photos):
     words = [*TINY, "epochs=1", "recipe=fast", f"data.root={photos}"]
-    released(*words, "output=old")
+    each_release(*words, "output=old")
     shutil.copy("old/config.yaml", "copy.yaml")
     old = yaml.safe_load(Path("copy.yaml").read_text())
     for source in ("old", "copy.yaml"):
@@ -174,6 +187,10 @@ def test_interpolation_and_its_escape():
     ("words", "expected"),
     [
         ("seed=0,1", "add --multirun"),
+        ("-m seed=range(100000000)", "1,000 jobs"),
+        ("-m seed=range(100) epochs=range(1,100)", "1,000 jobs"),
+        ("-m resume=run epochs=3,4", "one run"),
+        ("optimizer=adamw recipe.lr=0.5", "use optimizer.lr"),
         ("-m seed=interval(0,1)", "list the values"),
         ("-m seed=0,1 hydra/launcher=submitit_local", "not supported"),
         ("-m seed=0,1 hydra/sweeper=optuna", "not supported"),

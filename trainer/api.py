@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from trainer.system.errors import UserError
 
 if TYPE_CHECKING:
-    from trainer.config.plan import Plan
+    from trainer.config.jobs import Jobs
     from trainer.evaluation.predictor import Predictor
     from trainer.training.epoch_loader import EpochLoader
 
@@ -26,7 +26,8 @@ def train(*words: str, **settings: Any) -> Any:
     """Train a network, and return what `trainer json=true` prints: `output`, `top1` and so on.
 
     Settings are the command line's words, or keywords with a dict for dotted keys:
-    `train("model=googlenet", data={"root": "photos/"}, epochs=5)`. A sweep returns a list.
+    `train("model=googlenet", data={"root": "photos/"}, epochs=5)`. A sweep returns a list,
+    in which a job that failed has only the key `error`.
     """
     return _run("train", words, settings)
 
@@ -89,32 +90,40 @@ def loader(*words: str, split: str = "train", **settings: Any) -> EpochLoader:
 
 
 def _run(command: str, words: Sequence[str], settings: Mapping[str, Any]) -> Any:
-    from trainer.sweep import run_jobs
+    from trainer.commands import run_command
+    from trainer.sweep import run_sweep
     from trainer.system.environment import adopt_slurm, restored_environment
 
     with _as_user_errors(), restored_environment():
         adopt_slurm()
-        planned, configs = _composed(command, words, settings)
-        for config in configs:
-            _keep_in_this_process(config, planned.n_jobs)
-        results = run_jobs(command, configs, planned.n_jobs)
-        values = [result and result.value for _, result in results]
-    return values if planned.is_sweep else values[0]
+        jobs, configs = _composed(command, words, settings)
+        if not jobs.is_sweep:
+            result = run_command(command, configs[0])
+            return result and result.value
+        outcomes = [outcome for _, outcome in run_sweep(command, configs, jobs.at_once)]
+        failures = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+        for failure in failures:
+            if len(failures) == len(outcomes) or not isinstance(failure, UserError | OSError):
+                raise failure
+    return [
+        {"error": str(outcome)} if isinstance(outcome, Exception) else outcome and outcome.value
+        for outcome in outcomes
+    ]
 
 
 def _one_config(command: str, words: Sequence[str], settings: Mapping[str, Any]) -> Any:
-    planned, configs = _composed(command, words, settings)
-    if planned.is_sweep:
+    jobs, configs = _composed(command, words, settings)
+    if jobs.is_sweep:
         raise UserError("only train and evaluate take --multirun")
     return configs[0]
 
 
 def _composed(
     command: str, words: Sequence[str], settings: Mapping[str, Any]
-) -> tuple[Plan, list[Any]]:
+) -> tuple[Jobs, list[Any]]:
     from trainer.config.arguments import parse_arguments
     from trainer.config.compose import compose_jobs
-    from trainer.config.plan import plan
+    from trainer.config.jobs import jobs_of
 
     for word in words:
         if not isinstance(word, str):
@@ -122,34 +131,8 @@ def _composed(
     arguments = parse_arguments(words)
     if arguments.prints_settings:
         raise UserError("--cfg is for the command line")
-    planned = plan(command, arguments, settings)
-    return planned, compose_jobs(planned.jobs)
-
-
-def _keep_in_this_process(config: Any, n_jobs: int | None) -> None:
-    """Other processes know a registered name only if a plugin that they can import has it."""
-    from trainer.config.checks import awaits_source
-    from trainer.config.setting import as_dict, flatten
-    from trainer.system.environment import launched_ranks
-    from trainer.system.registry import REGISTRIES
-
-    if config.plugins or launched_ranks():
-        return
-    values = flatten(as_dict(config))
-    for kind, registry in REGISTRIES.items():
-        name = values.get("augment.policy" if kind == "augment" else f"{kind}.name")
-        own_names = registry.names_outside_plugins()
-        if name not in own_names:
-            # init= and resume= have yet to say which parts they use.
-            if own_names and awaits_source(config) and config.devices is None:
-                config.devices = 1
-            continue
-        if n_jobs or (config.devices or 1) > 1 or values.get("parallel") == "split":
-            raise UserError(
-                f"{kind}={name} was registered in this process, so others cannot use it; "
-                "move it to a file and add plugins=FILE, or run in one process"
-            )
-        config.devices = 1
+    jobs = jobs_of(command, arguments, settings)
+    return jobs, compose_jobs(jobs.each)
 
 
 @contextmanager

@@ -8,8 +8,11 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from trainer.commands import Result, run_command
 from trainer.config.schema import SCHEMAS
+from trainer.sweep import run_sweep
 from trainer.system.console import is_first_rank, printable, say_last, survive_closed_stderr
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
 from trainer.system.errors import Interrupted, UserError, is_out_of_memory, summary_of
@@ -47,38 +50,44 @@ def run(words: list[str]) -> None:
 def _run(command: str, words: list[str]) -> None:
     # Hydra takes half a second to import, which --help is spared.
     from trainer.config.arguments import parse_arguments
-    from trainer.config.compose import compose_jobs, settings_text
-    from trainer.config.plan import plan
-    from trainer.sweep import run_jobs
+    from trainer.config.compose import compose_jobs
+    from trainer.config.jobs import jobs_of
 
     arguments = parse_arguments(words)
-    planned = plan(command, arguments, {})
+    jobs = jobs_of(command, arguments, {})
     if arguments.prints_settings:
-        texts = [settings_text(job, arguments.package) for job in planned.jobs]
+        from trainer.commands.printing import settings_text
+
+        texts = [settings_text(job, arguments.package) for job in jobs.each]
         print("---\n".join(texts), end="", flush=True)
         return
-    run_folders = []
-    try:
-        for config, result in run_jobs(command, compose_jobs(planned.jobs), planned.n_jobs):
-            if not (result and is_first_rank()):
-                continue
-            if config.json:
-                print(json.dumps(result.value), flush=True)
-                continue
-            _print_lines(result.lines)
-            if command == "train":
-                run_folders.append(Path(result.value["output"]))
-    except UserError:  # one job's failure does not cost the others their table
-        _print_comparison(run_folders)
-        raise
-    _print_comparison(run_folders)
-
-
-def _print_comparison(run_folders: list[Path]) -> None:
-    if len(run_folders) > 1:
+    configs = compose_jobs(jobs.each)
+    if len(configs) == 1:
+        _print_result(configs[0], run_command(command, configs[0]))
+        return
+    run_folders, failures = [], []
+    for config, outcome in run_sweep(command, configs, jobs.at_once):
+        if isinstance(outcome, Exception):
+            failures.append(outcome)
+            continue
+        _print_result(config, outcome)
+        if outcome and command == "train" and not config.json:
+            run_folders.append(Path(outcome.value["output"]))
+    if len(run_folders) > 1 and is_first_rank():
         from trainer.analysis.comparison import comparison_table
 
         _print_lines(["", *comparison_table(run_folders)])
+    if failures:
+        raise failures[0]
+
+
+def _print_result(config: Any, result: Result | None) -> None:
+    if not (result and is_first_rank()):
+        return
+    if config.json:
+        print(json.dumps(result.value), flush=True)
+    else:
+        _print_lines(result.lines)
 
 
 def _print_lines(lines: Iterable[str]) -> None:
@@ -106,7 +115,7 @@ def main() -> None:
             raise
         sys.exit("error: lost contact with another rank, whose own output has the cause")
     except Interrupted as stop:
-        say_last(stop.message)
+        say_last(str(stop))
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -7,7 +7,7 @@ test: null
 image_column: null
 label_column: null
 names: null
-crop: null
+crop: auto
 workers: null
 holdout: 0.1
 max_unreadable: 0.05

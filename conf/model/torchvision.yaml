@@ -1,3 +1,3 @@
 name: torchvision
-size: 224
+size: auto
 arch: null # any classifier of torchvision.models, such as resnet50

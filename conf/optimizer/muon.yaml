@@ -4,5 +4,5 @@ defaults:
   - _self_
 
 name: muon
-muon_lr: 0.03
-muon_decay: null # from the length of the run; small and fixed with init=
+muon_lr: auto
+muon_decay: auto # from the length of the run; small and fixed with init=

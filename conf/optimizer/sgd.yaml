@@ -1,5 +1,5 @@
 name: sgd
-lr: null # the recipe's rate, scaled to batch_size
+lr: auto # the recipe's rate, scaled to batch_size
 momentum: 0.9
 weight_decay: 5e-4
 decay_norms_and_biases: true

@@ -4,8 +4,8 @@
 loss:
   aux_weight: 0.3
   label_smoothing: 0.0
-batch_size: null
-accumulate: 1
+batch_size: auto
+accumulate: auto
 clip_norm: null
 average: null
 seed: 0

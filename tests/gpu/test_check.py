@@ -31,6 +31,8 @@ def fault_of(*words, kernels=False):
 )
 def test_the_papers_networks_pass_on_the_kernels(ampere, model, crop, recipe):
     words = f"model={model}", f"recipe={recipe}", f"data.crop={crop}", "batch_size=4"
+    if recipe == "fast" and model != "googlenet":  # Muon's products take minutes on the simulator
+        words += ("optimizer=nesterov",)
     assert fault_of(*words, kernels=True) is None
 
 

@@ -106,9 +106,30 @@ def test_running_out_of_memory_in_validation_keeps_the_epoch(command, large_set,
 
 
 @pytest.mark.slow
+def test_the_passes_are_the_fewest_that_fit_and_grow_on_a_smaller_card(
+    simulator, command, large_set
+):
+    command += [
+        *hungry(training=3),
+        "model.batchnorm=true",
+        f"data.root={large_set}",
+        "batch_size=256",
+    ]
+    assert "BatchNorm sees 128 images" in run_on(cards(memory_mb=600), *command)
+    run_on(cards(memory_mb=8000), "resume=run", PLUGINS, "epochs=3")
+    assert load("run")["config"]["accumulate"] == 2
+    run_on(cards(memory_mb=SMALL_CARD), "resume=run", PLUGINS, "epochs=4")
+    last_change = json.loads(Path("run/changes.jsonl").read_text().splitlines()[-1])
+    assert last_change["changed"]["accumulate"] == [2, 3]
+    errors = run_on(cards(memory_mb=100), *command, "output=other", status=1)
+    assert "passes of 32 images" in errors
+    assert not Path("other").exists()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "megabytes"),
-    [("model=googlenet", 7600), ("model=torchvision model.arch=resnet50 batch_size=160", 11700)],
+    [("model=googlenet", 7600), ("model=timm model.arch=resnet50", 11700)],
 )
 def test_a_full_size_run_validates_and_saves_on_a_small_card(
     simulator, large_set, words, megabytes
@@ -116,4 +137,4 @@ def test_a_full_size_run_validates_and_saves_on_a_small_card(
     command = "batch_size=256", "epochs=1", f"data.root={large_set}", "data.workers=0", "output=run"
     run_on(cards(memory_mb=megabytes, dry=1, log="log"), *command, *words.split())
     assert metrics("run")[0]["val_images"] == 256
-    assert peak_megabytes() <= megabytes
+    assert peak_megabytes() <= 0.9 * megabytes

@@ -31,7 +31,7 @@ import json, os, pathlib
 import torch.distributed as dist
 from trainer.training.loop import Loop
 
-run, new_groups, found = Loop.run, dist.new_subgroups_by_enumeration, {}
+run, new_groups, found = Loop.train, dist.new_subgroups_by_enumeration, {}
 
 
 def noting_groups(*arguments, **options):
@@ -45,7 +45,7 @@ def noting_weights(loop):
     pathlib.Path(f"rank-{loop.mesh.rank}.json").write_text(json.dumps(found))
 
 
-Loop.run, dist.new_subgroups_by_enumeration = noting_weights, noting_groups
+Loop.train, dist.new_subgroups_by_enumeration = noting_weights, noting_groups
 """
 
 

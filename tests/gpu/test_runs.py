@@ -72,3 +72,17 @@ def test_a_frozen_backbone_trains_in_a_graph_from_a_pack_with_a_teacher(
     before, after = load("first", "best.pt")["model"], load("second")["model"]
     changed = {name for name in after if not after[name].equal(before[name])}
     assert changed == {"fc.weight", "fc.bias"}
+
+
+@pytest.mark.slow
+def test_fp16_gets_no_kernels(ampere, trainer, photos, capsys):
+    trainer(
+        *ON_A_CARD,
+        "model=tiny",
+        f"data.root={photos}",
+        "devices=1",
+        "epochs=1",
+        "precision=fp16",
+        "fused=true",
+    )
+    assert_ran(capsys.readouterr().err, PLAIN)

@@ -43,9 +43,9 @@ def three_steps_in_float64(mesh, config):
         if step == 1:
             hook.remove()
         losses.append(sum(mesh.gather(stepper(batch(learner, step), step, 1))))
-    state = learner.snapshot()
-    buffers = {kind: sample(values) for kind, values in state.optimizer.items()}
-    return logits, gradients, losses, sample(state.model), buffers
+    state = learner.state_dict()
+    buffers = {kind: sample(values) for kind, values in state["optimizer"].items()}
+    return logits, gradients, losses, sample(state["model"]), buffers
 
 
 def with_and_without_clipping(mesh, configs):
@@ -115,7 +115,7 @@ def everything_under_the_split(mesh, ablations, plain):
     )
 
 
-def faulty(mesh, job, computation, fault):
+def faulty(mesh, run, fault):
     step = Stepper.__call__
 
     def failing(self, inputs, number, factor):
@@ -126,7 +126,7 @@ def faulty(mesh, job, computation, fault):
         return step(self, inputs, number, factor)
 
     Stepper.__call__ = failing
-    return train_rank(mesh, job, computation)
+    return train_rank(mesh, run)
 
 
 def step_after_rank_1_fails_to_compile(mesh, config):

@@ -24,8 +24,6 @@ from tests.runs import (
 )
 from trainer.system import environment
 from trainer.system.errors import UserError
-from trainer.training.computation import choose_computation
-from trainer.training.run import launcher_for
 from trainer.training.setup import prepared
 
 SAVED = Path("run/last.pt").exists
@@ -89,10 +87,8 @@ def test_all_ranks_stop_together_and_the_same_command_resumes(
 )
 def test_a_fault_on_one_rank_is_the_error_shown(command, fault, kind, message):
     config = settings(*command, "devices=2")
-    launcher = launcher_for(config)
-    with prepared(config, launcher) as job, pytest.raises(kind, match=message):
-        computation = choose_computation(job.blueprint, job.splits, job.sampler, launcher, False)
-        launcher.run(ranks.faulty, job, computation, fault)
+    with prepared(config) as (run, launcher), pytest.raises(kind, match=message):
+        launcher.run(ranks.faulty, run, fault)
     assert load("run")["step"] == 2
 
 

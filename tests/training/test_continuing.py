@@ -14,13 +14,24 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.photos import snapshot, write_classes
-from tests.runs import SMALL, assert_same_run, load, metrics, settings, stopped_at_pause
+from tests.runs import (
+    SMALL,
+    assert_same_run,
+    load,
+    metrics,
+    settings,
+    started,
+    stopped_at_pause,
+    wait_until,
+)
 from trainer import cli
 from trainer.system.errors import Interrupted, UserError
 from trainer.training import loop, run_folder
-from trainer.training.defaults import resolved
-from trainer.training.learner import Learner
+from trainer.training.defaults import Hardware
+from trainer.training.finetune import with_source
+from trainer.training.plan import resolve
 from trainer.training.state import Progress
+from trainer.training.stepper import Stepper
 from trainer.training.teacher import Teacher
 from trainer.weights.sources import read_weights
 
@@ -32,8 +43,13 @@ def command(photos):
     return [*SMALL, f"data.root={photos}", "output=run"]
 
 
+def resolved(config, images, replicas=1, gigabytes=64):
+    config, source = with_source(config)
+    return resolve(config, images, source, Hardware(replicas, gigabytes << 30))
+
+
 def advised(error):
-    return shlex.split(str(error.value).rpartition(": trainer ")[2])
+    return shlex.split(error.value.advice.rpartition(": trainer ")[2])
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon", "adamax"])
@@ -88,13 +104,13 @@ def test_the_advice_of_a_refusal_works(trainer, command):
 def test_a_diverged_run_keeps_its_last_good_checkpoint_and_the_advice_works(
     trainer, command, monkeypatch
 ):
-    step = Learner.step
+    step = Stepper.__call__
 
     def unstable(self, inputs, number, factor):
-        is_too_fast = number == 4 and self.config.optimizer.lr > 0.05
+        is_too_fast = number == 4 and self.learner.config.optimizer.lr > 0.05
         return step(self, inputs, number, 1e38 * 1e38 if is_too_fast else factor)
 
-    monkeypatch.setattr(Learner, "step", unstable)
+    monkeypatch.setattr(Stepper, "__call__", unstable)
     with pytest.raises(UserError, match=r"not finite.*last good checkpoint") as error:
         trainer(*command, "optimizer.lr=0.1", "save_minutes=0")
     assert load("run")["step"] == 4
@@ -142,18 +158,18 @@ def test_best_by_ranks_on_images_that_are_not_copies(best_by, epoch):
         ("", 200, 24, 16),
         ("", 12, 24, 12),
         ("batch_size=256", 2_000, 24, 256),
-        ("recipe.batch_size=128", 2_000, 24, 128),
+        ("recipe.batch_size=128", 9_000, 80, 128),
     ],
 )
 def test_a_small_set_gets_a_small_batch(words, images, gigabytes, batch):
-    config = resolved(settings(*words.split()), 224, images, 1, gigabytes << 30)
+    config = resolved(settings(*words.split()), images, gigabytes=gigabytes)
     assert config.batch_size == batch
     assert config.optimizer.lr == pytest.approx(0.06 * batch / config.recipe.batch_size)
 
 
 def test_inception_v3_at_its_papers_batch_has_its_papers_rate():
     config = settings("model=inceptionv3", "recipe=paper", "batch_size=1600")
-    assert resolved(config, 299, 1_281_167, 50, 1 << 36).optimizer.lr == 0.045
+    assert resolved(config, 1_281_167, replicas=50).optimizer.lr == 0.045
 
 
 def test_the_opening_lines_of_a_small_lopsided_set(trainer, capsys):
@@ -188,7 +204,7 @@ def test_a_student_learns_its_teachers_answers_by_class_name(trainer, photos):
 
 
 def test_a_write_goes_on_beside_the_steps_from_a_snapshot(trainer, command, monkeypatch):
-    save, step, stepped, seen = run_folder.save, Learner.step, threading.Event(), []
+    save, step, stepped, seen = run_folder.save, Stepper.__call__, threading.Event(), []
 
     def slow_save(folder, state):
         if state.epoch == 1:
@@ -204,7 +220,7 @@ def test_a_write_goes_on_beside_the_steps_from_a_snapshot(trainer, command, monk
         return result
 
     monkeypatch.setattr(run_folder, "save", slow_save)
-    monkeypatch.setattr(Learner, "step", noting_step)
+    monkeypatch.setattr(Stepper, "__call__", noting_step)
     trainer(*command)
     assert seen == [True]
 
@@ -267,23 +283,24 @@ def test_a_signal_during_the_last_save_is_not_swallowed(trainer, command, monkey
     assert len(metrics("run")) == 1
 
 
-def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_keeps_sgd():
+def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_keeps_sgd(finished_run):
     def optimizer(images, *words):
         config = settings("recipe=fast", "model=googlenet", "batch_size=256", *words)
-        return resolved(config, 224, images, 1, 1 << 36).optimizer
+        return resolved(config, images).optimizer
 
     decays = [optimizer(256 * steps, "epochs=1").muon_decay for steps in (100, 700, 75_000)]
     assert decays == pytest.approx([0.3, 0.1, 0.006], rel=0.06)
-    assert optimizer(2000, "init=run").name == "sgd"
-    asked = optimizer(2000, "init=run", "optimizer=muon")
+    assert optimizer(2000, f"init={finished_run}").name == "sgd"
+    asked = optimizer(2000, f"init={finished_run}", "optimizer=muon")
     assert (asked.muon_lr, asked.muon_decay) == (0.003, 0.01)
 
 
 def test_a_stopped_sweep_goes_on_under_the_same_command(command):
     sweep = ["--multirun", *command, "seed=0,1"]
-    with stopped_at_pause(10) as stop:
-        cli.run(sweep)
-    assert stop.value.message.endswith("the same command continues the sweep")
+    with started(*sweep, "save_minutes=0") as process:
+        wait_until(Path("run/1/last.pt").exists, process)
+        process.terminate()
+        assert process.communicate()[1].endswith("the same command continues the sweep\n")
     cli.run(sweep)
     assert sorted(map(str, Path().rglob("last.pt"))) == ["run/0/last.pt", "run/1/last.pt"]
     assert len(metrics("run/1")) == 2
@@ -357,7 +374,7 @@ def test_a_resumed_run_can_be_repeated_with_the_settings_that_were_chosen(traine
 
 def test_accumulation_keeps_an_automatic_batch():
     configs = (settings(f"accumulate={passes}") for passes in (1, 2, 4))
-    assert [resolved(config, 224, 9000, 1, 8 << 30).batch for config in configs] == [32, 32, 32]
+    assert [resolved(config, 9000, gigabytes=8).batch for config in configs] == [32, 32, 32]
 
 
 def test_a_sweep_goes_on_past_a_job_that_diverges(command, capsys):

@@ -11,7 +11,9 @@ from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.anatomy import head_parameters
 from trainer.models.build import build_model, create_model, meta_model, model_config
 from trainer.system.errors import UserError
-from trainer.training.finetune import for_fine_tuning, inherited, read_init
+from trainer.training.defaults import Hardware
+from trainer.training.finetune import inherited, with_source
+from trainer.training.plan import resolve
 from trainer.weights.bundle import Weights
 from trainer.weights.export import write_safetensors
 from trainer.weights.sources import read_weights
@@ -120,8 +122,8 @@ def test_a_size_that_a_torchvision_network_cannot_take_is_refused(trainer, other
 
 
 def tuning(*words):
-    config = settings(*words)
-    return for_fine_tuning(config, read_init(config))
+    config, source = with_source(settings(*words))
+    return resolve(config, 100_000, source, Hardware(1, 1 << 36))
 
 
 def test_init_implies_its_network_and_that_networks_recipe():
@@ -129,7 +131,7 @@ def test_init_implies_its_network_and_that_networks_recipe():
     tensors = build_model(model, 2, with_aux=False).state_dict()
     preprocessing = Preprocessing.standard(32, "imagenet")
     write_safetensors(Weights(model, tensors, ["x", "y"], preprocessing), Path("a.safetensors"))
-    spelled_out = settings("init=a.safetensors", "model=inceptionv2", "model.activation=tanh")
+    spelled_out = tuning("init=a.safetensors", "model=inceptionv2", "model.activation=tanh")
     assert tuning("init=a.safetensors") == spelled_out
     assert tuning("init=a.safetensors", "model.dropout=0.1", "epochs=3").model.dropout == 0.1
     typed = tuning("init=a.safetensors", "model=googlenet").model
@@ -152,8 +154,8 @@ def test_a_file_that_names_no_network_may_hold_the_default_one(finished_run):
         ("test_vit", [], "adamw", 1e-4),
         ("test_vit", ["freeze=true"], "adamw", 1e-3),
         ("test_vit", ["optimizer.lr=0.02"], "adamw", 0.02),
-        ("test_resnet", ["optimizer=sgd"], "sgd", None),
-        ("squeezenet1_1", [], "sgd", None),
+        ("test_resnet", ["optimizer=sgd"], "sgd", 0.05),
+        ("squeezenet1_1", [], "sgd", 0.05),
         ("squeezenet1_1", ["optimizer=adamw"], "adamw", 1e-4),
     ],
 )
@@ -176,7 +178,6 @@ def test_a_chosen_filter_is_used_for_scoring_too(trainer, photos):
 def test_in_a_fine_tuning_sweep_one_job_that_uses_a_setting_is_enough(finished_run):
     words = [f"init={finished_run}", "optimizer.eps=1e-6"]
     configs = compose("train", ["--multirun", *words, "optimizer=sgd,adamw"])
-    source = read_init(configs[0])
-    assert [for_fine_tuning(each, source).optimizer.name for each in configs] == ["sgd", "adamw"]
+    assert [with_source(each)[0].optimizer.name for each in configs] == ["sgd", "adamw"]
     with pytest.raises(UserError, match="has no effect"):
-        for_fine_tuning(settings(*words), source)
+        with_source(settings(*words))

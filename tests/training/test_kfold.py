@@ -67,7 +67,7 @@ def test_the_advice_after_a_stop_continues_the_folds(trainer, photos):
     expected = trainer(*command, "output=unbroken")["top1_mean"]
     with stopped_at_pause(2) as stop:
         trainer(*command)
-    advised = next(word for word in stop.value.message.split() if word.startswith("output="))
+    advised = next(word for word in stop.value.advice.split() if word.startswith("output="))
     result = trainer(*command, advised)
     assert result["top1_mean"] == expected
     assert len(list(Path("runs").rglob("last.pt"))) == 2

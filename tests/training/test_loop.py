@@ -15,7 +15,7 @@ from tests.photos import write, write_classes
 from tests.runs import SMALL, TINY, load, metrics
 from trainer.data.loading import loader
 from trainer.system.errors import UserError
-from trainer.training.learner import Learner
+from trainer.training.stepper import Stepper
 
 
 def test_the_run_folder(finished_run):
@@ -89,6 +89,8 @@ def test_it_learns_and_does_not_warn(trainer, tmp_path, capsys):
 
 def test_a_loss_stuck_at_chance_is_pointed_out(trainer, photos, capsys):
     trainer(*SMALL, f"data.root={photos}", "optimizer.lr=0")
+    assert "chance" not in capsys.readouterr().err  # six steps are too few to tell
+    trainer(*SMALL, f"data.root={photos}", "optimizer.lr=0", "batch_size=2", "epochs=9")
     assert capsys.readouterr().err.count("no better than chance") == 1
 
 
@@ -144,9 +146,9 @@ def test_too_many_unreadable_files_stop_the_run(trainer, with_broken_files, scan
 
 def test_running_out_of_memory_names_the_setting(trainer, photos, monkeypatch):
     def exhausted(*_):
-        raise torch.OutOfMemoryError
+        raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(Learner, "step", exhausted)
+    monkeypatch.setattr(Stepper, "__call__", exhausted)
     with pytest.raises(UserError, match="accumulate=4 keeps batch_size=8"):
         trainer(*TINY, f"data.root={photos}", "accumulate=2")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=5e6, total=8e6))

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -197,7 +198,7 @@ def test_the_average_is_what_gets_saved_as_the_model():
         Stepper(each)(inputs_for(each), step, 0.01)
         live = each.model.state_dict()
         expected = {name: decay * expected[name] + (1 - decay) * live[name] for name in names}
-    state = each.snapshot()
+    state = SimpleNamespace(**each.state_dict())
     torch.testing.assert_close({name: state.model[name] for name in names}, expected)
     torch.testing.assert_close(state.live_model, dict(live))
 

@@ -97,7 +97,7 @@ def test_only_our_own_onnx_file_is_replaced(trainer, small_run):
 
 
 @pytest.mark.parametrize("new", [{}, {"whole": True}, {"mirrors": False}, {"white_level": 1023}])
-def test_the_format_rises_only_with_what_the_first_cannot_say(finished_run, new):
+def test_an_export_keeps_its_whole_preprocessing(finished_run, new):
     weights = read_weights(str(finished_run))
     weights = replace(weights, preprocessing=replace(weights.preprocessing, **new))
     export.write_safetensors(weights, Path("a.safetensors"))
@@ -105,7 +105,7 @@ def test_the_format_rises_only_with_what_the_first_cannot_say(finished_run, new)
     assert exported.preprocessing.as_dict() == weights.preprocessing.as_dict()
     assert (exported.model, exported.data_record) == (weights.model, weights.data_record)
     with safetensors.safe_open("a.safetensors", "pt") as file:
-        assert file.metadata()["trainer_format"] == ("2" if new else "1")
+        assert file.metadata()["trainer_format"] == "2"
 
 
 def test_an_export_knows_its_held_out_images_but_not_their_names(trainer):

@@ -97,12 +97,18 @@ def test_a_network_of_one_size_without_a_convolution(trainer):
 def test_crops_grow_only_where_the_network_takes_them():
     def start_scale(*words):
         config = settings("recipe=fast", "data.crop=96", *words)
-        return with_possible_crops(config, 96).augment.start_scale
+        return with_possible_crops(config).augment.start_scale
 
     assert start_scale("model=awkward") < 1
     assert start_scale("model=flat") == 1
-    with pytest.raises(UserError, match=r"use augment.start_scale=1"):
-        start_scale("model=flat", "augment.start_scale=0.5")
+    assert start_scale("model=flat", "augment.start_scale=0.5") == 1
+
+
+def test_a_wrong_number_of_channels_is_not_blamed_on_the_crop():
+    api.register_model("grey")(lambda classes: torch.nn.Conv2d(1, classes, 3))
+    with pytest.raises(UserError, match="channels") as error:
+        check_crop(model_config("grey"), 32)
+    assert error.value.advice is None
 
 
 def test_mistakes_in_a_plugin_get_one_line():

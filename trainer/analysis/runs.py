@@ -10,12 +10,13 @@ from typing import Any
 
 import yaml
 
+from trainer.config import RUN_FILE
 from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import declared_fields, field_default, flatten
 from trainer.evaluation.ranking import best_line, on_new_images, summary_in
+from trainer.migrate.checkpoints import with_seconds
 from trainer.system.errors import UserError
 
-CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 # A sweep of kfold keeps its runs two folders down.
 SEARCH_DEPTH = 2
@@ -29,7 +30,7 @@ class Run:
     folder: Path
     settings: dict[str, Any]  # by dotted key
     history: list[Line]  # every line has `seconds`
-    # Version 0.1.0 recorded only the rate of training, which leaves validation out of the time.
+    # Whether those include the validation.
     has_wall_time: bool
 
     @property
@@ -61,7 +62,7 @@ def find_runs(references: Iterable[str]) -> list[Path]:
             raise UserError(f"runs={reference} does not exist")
         folders = [folder for match in matches for folder in _runs_under(match, SEARCH_DEPTH)]
         if not folders:
-            raise UserError(f"{reference} is not a run folder, with {CONFIG}, and holds none")
+            raise UserError(f"{reference} is not a run folder, with {RUN_FILE}, and holds none")
         for folder in folders:
             found.setdefault(folder.resolve(), folder)
     if not found:
@@ -70,18 +71,14 @@ def find_runs(references: Iterable[str]) -> list[Path]:
 
 
 def read_run(folder: Path) -> Run:
-    settings = _read_settings(folder / CONFIG)
+    settings = _read_settings(folder / RUN_FILE)
     path = folder / METRICS
     try:
         rows = path.read_bytes().splitlines() if path.exists() else []
         history = [json.loads(row) for row in rows if row.strip()]
         has_wall_time = all("seconds" in line for line in history)
-        steps_before = 0
-        for line in history:
-            if "seconds" not in line:
-                images = (line["step"] - steps_before) * settings["batch_size"]
-                line["seconds"] = images / line["images_per_second"]
-            steps_before = line["step"]
+        if not has_wall_time:
+            history = with_seconds(history, settings["batch_size"])
         if not all(line.keys() >= {"epoch", "val_top1", "images_per_second"} for line in history):
             raise ValueError
     except (ValueError, KeyError, TypeError):
@@ -99,13 +96,14 @@ def _read_settings(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or is not a run's settings")
     defaults = {key: field_default(member) for key, member in declared_fields(TrainConfig).items()}
     known = {key: value for key, value in defaults.items() if value not in (MISSING, {})}
+    saved.pop("auto", None)
     return known | flatten(saved)
 
 
 def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
     # A project's folder may have a config.yaml of its own.
     has_output = any((folder / name).exists() for name in (METRICS, "last.pt", "tensorboard"))
-    if (folder / CONFIG).is_file() and has_output:
+    if (folder / RUN_FILE).is_file() and has_output:
         yield folder
     elif depth and folder.is_dir():
         for inner in _in_order(folder.iterdir()):

@@ -12,40 +12,36 @@ from trainer.commands import Result
 from trainer.config.commands.bench import BenchConfig
 from trainer.data.loading.feed import TrainingBatch, training_batches
 from trainer.data.loading.source import BatchSource
-from trainer.gpu.decoding.source import open_source
-from trainer.parallel.launch import Launcher
+from trainer.gpu.decoding.source import GpuSource, open_source
 from trainer.parallel.mesh import Mesh
 from trainer.system.errors import UserError
 from trainer.system.hardware import Runtime
-from trainer.training.computation import choose_computation
 from trainer.training.monitor import mean_area, validation_cost
 from trainer.training.rank import ready_to_train
-from trainer.training.setup import Job, new_job
+from trainer.training.setup import PreparedRun, new_run
 
 
 def run(config: BenchConfig) -> Result:
     if (config.devices or 1) > 1 or config.parallel == "split":
         raise UserError("bench times one device; give it one device's share of batch_size")
-    launcher = Launcher(config.device, 1)
-    job = new_job(config, launcher)
-    computation = choose_computation(job.blueprint, job.splits, job.sampler, launcher, False)
-    train, data, batch = job.splits.train, job.config.data, job.config.batch
-    with ready_to_train(job, computation, Mesh()) as (stepper, source):
+    prepared, _ = new_run(replace(config, devices=1))
+    train, data, batch = prepared.splits.train, prepared.config.data, prepared.config.batch
+    with ready_to_train(prepared, Mesh()) as (stepper, source):
         learner = stepper.learner
         runtime = learner.runtime
-        rates = {source.description: _loader_rate(job, source, runtime, config.seconds)}
+        rates = {source.description: _loader_rate(prepared, source, runtime, config.seconds)}
         loader_rate = rates[source.description]
-        if computation.decode == "gpu":
+        if isinstance(source, GpuSource):
             with open_source(train, replace(data, decode="cpu"), runtime.device) as other:
-                rates[other.description] = _loader_rate(job, other, runtime, config.seconds)
+                rates[other.description] = _loader_rate(prepared, other, runtime, config.seconds)
         # The last step's batch has the full crop, whatever size the run starts at.
-        last = next(training_batches(source, train, job.sampler, job.sampler.steps - 1))
+        last = next(training_batches(source, train, prepared.sampler, prepared.sampler.steps - 1))
         inputs = learner.inputs(last._replace(pixels=last.pixels.clone()), 0)
         steps = (stepper(inputs, step, 0) for step in itertools.count())
         step_rate = batch * _per_second(steps, config.seconds, runtime)
         execution = stepper.execution.describe()
 
-    seconds = _run_seconds(job, runtime, loader_rate, step_rate)
+    seconds = _run_seconds(prepared, runtime, loader_rate, step_rate)
     limit, memory = "loader" if loader_rate < step_rate else "step", _peak_bytes(runtime.device)
     result = {
         "loader_images_per_second": loader_rate,
@@ -57,23 +53,28 @@ def run(config: BenchConfig) -> Result:
         "run_seconds": seconds,
     }
     advice = "; `trainer pack` will help" if limit == "loader" and train.storage != "pack" else ""
+    run_time = timedelta(seconds=round(seconds))
     lines = [
         *(f"loader       {rate:,.0f} img/s, {name}" for name, rate in rates.items()),
         f"step         {step_rate:,.1f} img/s on {runtime.describe()}, batch {batch}, {execution}",
         f"peak memory  {memory / 1e9:.1f} GB",
         f"limit        the {limit}{advice}",
-        f"run time     about {timedelta(seconds=round(seconds))} for {job.config.epochs} epochs",
+        f"run time     about {run_time} for {prepared.config.epochs} epochs",
     ]
     return Result(result, lines)
 
 
-def _loader_rate(job: Job, source: BatchSource, runtime: Runtime, seconds: float) -> float:
-    sampler = job.sampler
+def _loader_rate(
+    prepared: PreparedRun, source: BatchSource, runtime: Runtime, seconds: float
+) -> float:
+    sampler = prepared.sampler
 
     def batches() -> Iterator[TrainingBatch]:
         """As in a run, each epoch starts to load before the one before has been used up."""
         starts = itertools.count(0, sampler.steps_per_epoch)
-        epochs = (training_batches(source, job.splits.train, sampler, start) for start in starts)
+        epochs = (
+            training_batches(source, prepared.splits.train, sampler, start) for start in starts
+        )
         for epoch, _ in itertools.pairwise(epochs):
             yield from epoch
 
@@ -92,12 +93,14 @@ def _per_second(work: Iterator[object], seconds: float, runtime: Runtime) -> flo
     return count / (time.perf_counter() - start)
 
 
-def _run_seconds(job: Job, runtime: Runtime, loader_rate: float, step_rate: float) -> float:
-    config, sampler = job.config, job.sampler
+def _run_seconds(
+    prepared: PreparedRun, runtime: Runtime, loader_rate: float, step_rate: float
+) -> float:
+    config, sampler = prepared.config, prepared.sampler
     trained = sampler.steps * config.batch
     validations = -(-config.epochs // config.eval_every)
-    loading = (trained + len(job.splits.val)) / loader_rate
-    computing = (trained * mean_area(sampler) + validations * validation_cost(job)) / step_rate
+    loading = (trained + len(prepared.splits.val)) / loader_rate
+    computing = (trained * mean_area(sampler) + validations * validation_cost(prepared)) / step_rate
     # On a CPU the two share the cores; a GPU works while the next batch loads.
     return loading + computing if runtime.device.type == "cpu" else max(loading, computing)
 

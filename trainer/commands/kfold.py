@@ -11,12 +11,12 @@ from trainer.evaluation.classifier import read_ensemble
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.ranking import on_new_images
 from trainer.evaluation.scoring import describe_scores
-from trainer.parallel.launch import Launcher
+from trainer.parallel.launch import host_mesh
 from trainer.parallel.mesh import Mesh
 from trainer.system.console import say
 from trainer.system.errors import Diverged, Interrupted, UserError
 from trainer.system.files import refuse_inside
-from trainer.training.run import FinishedRun, launcher_for, train
+from trainer.training.run import FinishedRun, train
 from trainer.training.run_folder import new_folder
 
 
@@ -26,14 +26,13 @@ def run(config: TrainConfig) -> Result | None:
     if config.resume:
         raise UserError("kfold has no resume=; the same command with the same output= continues")
     refuse_inside(Path(config.output or "runs"), data_folders(config.data))
-    launcher = launcher_for(config)
-    mesh, parent = launcher.mesh, config.output
+    mesh, parent = host_mesh(), config.output
     if not parent:
         parent = mesh.broadcast(mesh.is_leader and str(new_folder(f"kfold-{config.model.name}")))
     folds: list[dict[str, Any]] = []
     for fold in range(config.folds):
         say(f"fold {fold + 1} of {config.folds}")
-        finished = _train_fold(config, fold, parent, launcher)
+        finished = _train_fold(config, fold, parent)
         if mesh.is_leader:
             folds.append(_left_out_scores(finished) | {"output": str(finished.folder)})
     if not mesh.is_leader:
@@ -47,16 +46,17 @@ def run(config: TrainConfig) -> Result | None:
     return Result({"folds": folds, "top1_mean": mean, "top1_std": deviation}, lines)
 
 
-def _train_fold(config: TrainConfig, fold: int, parent: str, launcher: Launcher) -> FinishedRun:
+def _train_fold(config: TrainConfig, fold: int, parent: str) -> FinishedRun:
     """A run's own advice names its folder, which is not how the folds go on."""
     own = replace(config, fold=fold, output=str(Path(parent, f"fold-{fold}")))
     try:
-        return train(own, launcher)
+        return train(own)
     except Interrupted as stop:
-        raise stop.with_advice(f"the same command with output={parent} continues") from None
+        advice = f"the same command with output={parent} continues"
+        raise Interrupted(stop.signal_number, stop.cause, advice) from None
     except Diverged as error:
         advice = "start again in another output= with a lower optimizer.lr, or with clip_norm"
-        raise Diverged(f"{str(error).partition(';')[0]}; {advice}") from None
+        raise Diverged(error.cause, advice) from None
 
 
 def _left_out_scores(finished: FinishedRun) -> dict[str, Any]:

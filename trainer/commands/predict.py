@@ -6,7 +6,6 @@ from trainer.config.commands.predict import PredictConfig
 from trainer.data.unlabelled import open_images
 from trainer.evaluation.predictor import Predictor
 from trainer.evaluation.provenance import refuse_inside_training_data
-from trainer.system.console import say
 from trainer.system.hardware import choose_runtime
 
 
@@ -27,5 +26,5 @@ def run(config: PredictConfig) -> Result:
     if config.output:
         white_level = predictor.members[0].preprocessing.white_level
         predictions.write(Path(config.output), result, white_level)
-        say(f"wrote {config.output}")
+        return Result(result, [f"wrote {len(result):,} predictions to {config.output}"])
     return Result(result, predictions.lines(result))

@@ -3,15 +3,13 @@ from trainer.config.commands.summary import SummaryConfig
 from trainer.models.build import check_crop, meta_model
 from trainer.models.costs import Layer, count_parameters, layer_costs
 from trainer.models.network import layer_by_layer
-from trainer.training.finetune import for_fine_tuning, read_init
+from trainer.training.finetune import with_source
+from trainer.training.plan import with_sizes
 
 
 def run(config: SummaryConfig) -> Result:
-    crop = config.data.crop or config.model.size
-    if config.init:
-        source = read_init(config)
-        config = for_fine_tuning(config, source)
-        crop = config.data.crop or source.preprocessing.crop
+    config = with_sizes(*with_source(config))
+    crop = config.crop
     check_crop(config.model, crop)
     model = layer_by_layer(meta_model(config.model, config.classes, with_aux=False))
     parameters = count_parameters(model)

@@ -5,12 +5,11 @@ from trainer.config.commands.train import TrainConfig
 from trainer.evaluation.ranking import summary_in
 from trainer.evaluation.scoring import describe_scores
 from trainer.training.loggers import TENSORBOARD
-from trainer.training.run import launcher_for, located, train
+from trainer.training.run import train
 
 
 def run(config: TrainConfig) -> Result:
-    config = located(config)
-    finished = train(config, launcher_for(config))
+    finished = train(config)
     folder, best = finished.folder, finished.best
     scores = summary_in(best)
     result = {

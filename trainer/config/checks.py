@@ -1,5 +1,6 @@
 """Every check that needs the settings alone, made before any work starts."""
 
+from dataclasses import replace
 from typing import Any
 
 from trainer.config.model import completed_model
@@ -7,15 +8,19 @@ from trainer.config.setting import LARGEST_NUMBER, as_dict, declared, flatten, s
 from trainer.system.errors import UserError
 
 
-def check(config: Any) -> None:
+def checked(config: Any) -> Any:
+    """The settings, with their network at the size that it is built for."""
     check_values(config)
-    if not hasattr(config, "given") or awaits_source(config):
-        return
-    if getattr(config, "model", None):
+    is_known = not awaits_source(config)
+    # With init=, a network that is named describes the file.
+    is_named = "model" in config.request.keys and not getattr(config, "resume", None)
+    if getattr(config, "model", None) and (is_known or is_named):
         crop = getattr(getattr(config, "data", None), "crop", None)
-        config.model = completed_model(config.model, crop, config.given.keys)
-    if hasattr(config, "check"):
+        model = completed_model(config.model, crop, not config.is_auto("model.size"))
+        config = replace(config, model=model)
+    if is_known and hasattr(config, "check"):
         config.check()
+    return config
 
 
 def check_values(config: Any) -> None:
@@ -36,9 +41,7 @@ def check_values(config: Any) -> None:
 
 
 def awaits_source(config: Any) -> bool:
-    """Whether `resume` or `init` has yet to say which network this is. It is checked then."""
+    """Whether `resume` or `init` has yet to give the network and the optimizer."""
     if getattr(config, "resume", None):
         return True
-    job = config.given.job
-    has_model = "model" in config.given.keys or (job is not None and "model" in job.implied)
-    return bool(getattr(config, "init", None)) and not has_model
+    return bool(getattr(config, "init", None)) and "model" not in config.request.job.implied

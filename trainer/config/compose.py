@@ -1,9 +1,7 @@
 """A job's layers of settings over the defaults in conf/ -> its checked, typed settings."""
 
 import difflib
-import os
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,86 +21,84 @@ from omegaconf.errors import (
 
 from trainer.config import GROUPS
 from trainer.config.arguments import parse_arguments
-from trainer.config.checks import check
-from trainer.config.groups import Defaults, defaults, private_hydra
-from trainer.config.overrides import Layer, Removed, as_layer, literal, overlaid, sweep, unescaped
-from trainer.config.plan import plan
-from trainer.config.schema import FIELDS, SCHEMAS
-from trainer.config.setting import Given, Job, flatten, nested
+from trainer.config.checks import checked
+from trainer.config.groups import Defaults, defaults, interpolated
+from trainer.config.jobs import jobs_of
+from trainer.config.overrides import Layer, Removed, as_layer, overlaid
+from trainer.config.schema import AUTO, FIELDS, SCHEMAS
+from trainer.config.setting import Job, Request, as_dict, nested
 from trainer.config.unused import refuse_unused
+from trainer.config.yaml_text import literal, unescaped
 from trainer.system.errors import UserError
 from trainer.system.plugins import import_plugins
 from trainer.system.registry import registered_options
 
-# A run's config.yaml does not say which option these had: both sgd and nesterov are named sgd.
-_UNNAMED_IN_RUNS = ("augment", "optimizer", "schedule")
+# A complete file does not say which option these had: both sgd and nesterov are named sgd.
+_UNNAMED = ("augment", "optimizer", "schedule")
 
 
 def compose(
     command: str, words: Sequence[str], keywords: Mapping[str, Any] | None = None
 ) -> list[Any]:
     """One config for each job. `keywords` are Python values, nested or dotted, taken literally."""
-    return compose_jobs(plan(command, parse_arguments(words), keywords or {}).jobs)
+    return compose_jobs(jobs_of(command, parse_arguments(words), keywords or {}).each)
 
 
 def compose_jobs(jobs: Sequence[Job]) -> list[Any]:
-    now = time.localtime()
-    composed = [_compose(job, now) for job in jobs]
+    """Checks every job, and gives each an output of its own."""
+    composed = [_compose(job) for job in jobs]
     configs = [config for config, _ in composed]
     refuse_unused(composed)
     _separate_outputs(configs)
     return configs
 
 
-def recomposed(config: Any, *overrides: str | Mapping[str, Any]) -> Any:
-    """The same command with other defaults, as words or dicts. What the user gave still wins."""
-    job = config.given.job
-    implied = job.implied
-    for override in overrides:
-        if isinstance(override, str):
-            layer = sweep(job.command, [override], False, job.folders)[0]
-        else:
-            layer = as_layer(job.command, literal(override))
-        implied = overlaid(implied, layer)
-    result, _ = _compose(replace(job, implied=implied), time.localtime())
-    if hasattr(config, "output"):
-        result.output = config.output  # a sweep may have numbered it
-    return result
+def with_implied(config: Any, implied: Mapping[str, Any]) -> Any:
+    """The same request over other defaults. What the user gave still wins."""
+    job = config.request.job
+    job = replace(job, implied=overlaid(job.implied, as_layer(job.command, literal(implied))))
+    result, default_values = _compose(job)
+    if not job.in_sweep:  # there another job may use a setting
+        refuse_unused([(result, default_values)])
+    # A sweep numbers its outputs, and kfold sets both.
+    return replace(result, output=config.output, fold=config.fold)
 
 
-def refuse_unused_after_all(config: Any) -> None:
-    """Once `init=` has chosen the network and the optimizer. A sweep's other jobs may differ."""
-    job = config.given.job
-    if job.implied and not job.in_sweep:
-        refuse_unused([_compose(job, time.localtime())])
-
-
-def settings_text(job: Job, package: str | None) -> str:
-    """What --cfg job prints. A setting that still needs a value is shown as ???."""
+def requested_settings(job: Job) -> dict[str, Any]:
+    """Every setting of a job that may be incomplete. One that needs a value has ???."""
     with _explaining(job.command):
-        settings: Any = _typed(job, time.localtime())[0]
-        if package and (settings := OmegaConf.select(settings, package)) is None:
-            raise UserError(f"--package {package} is not a group of the {job.command} command")
-        return OmegaConf.to_yaml(settings) if OmegaConf.is_config(settings) else f"{settings}\n"
+        typed, request, _ = _typed(job)
+        settings: Any = OmegaConf.to_container(typed, resolve=False)
+    return _with_auto(settings, request)
 
 
-def _compose(job: Job, now: time.struct_time) -> tuple[Any, dict[str, Any]]:
+def settings_of(config: Any) -> dict[str, Any]:
+    """As `requested_settings`, for a job that has been composed."""
+    return _with_auto(literal(as_dict(config)), config.request)
+
+
+def _with_auto(settings: dict[str, Any], request: Request) -> dict[str, Any]:
+    for key in request.auto:
+        group, _, name = key.rpartition(".")
+        (settings[group] if group else settings)[name] = "auto"
+    return settings
+
+
+def _compose(job: Job) -> tuple[Any, dict[str, Any]]:
     """The config, and the defaults that the user's settings replaced."""
     with _explaining(job.command):
-        typed, given, default_values = _typed(job, now)
-        config: Any = OmegaConf.to_object(typed)
-    config.given = given
-    check(config)
-    return config, default_values
+        typed, request, default_values = _typed(job)
+        config: Any = replace(OmegaConf.to_object(typed), request=request)  # type: ignore[type-var]
+    return checked(config), default_values
 
 
-def _typed(job: Job, now: time.struct_time) -> tuple[DictConfig, Given, dict[str, Any]]:
-    if job.repeats_run and "recipe" in job.typed:
+def _typed(job: Job) -> tuple[DictConfig, Request, dict[str, Any]]:
+    if job.has_complete_file and "recipe" in job.typed:
         raise UserError(
-            "a run's config.yaml holds every value that a recipe sets, so recipe= would change "
-            "nothing; start from a file with only the settings to keep"
+            "the file holds every value that a recipe sets, so recipe= would change nothing",
+            "start from a file with only the settings to keep",
         )
-    asked = overlaid(job.from_file, job.typed, _UNNAMED_IN_RUNS if job.repeats_run else ())
+    asked = overlaid(job.from_file, job.typed, _UNNAMED if job.has_complete_file else ())
     # A group without an option, such as an empty `model:` in a file, keeps its default.
     for group in GROUPS:
         if group in asked and asked[group] in (None, Removed.KEY):
@@ -118,13 +114,18 @@ def _typed(job: Job, now: time.struct_time) -> tuple[DictConfig, Given, dict[str
         _check_key(job.command, key, base)
     values = base.values | settings
     values = {key: value for key, value in values.items() if value is not Removed.KEY}
-    values = _resolved(values, job, base, now)
-    schema = OmegaConf.structured(SCHEMAS[job.command])
-    typed: Any = OmegaConf.merge(schema, literal(nested(values)))
+    values = interpolated(values, job, base.choices)
+    groups = {key.rpartition(".")[0] for key in values}
+    offered = [key for key in AUTO[job.command] if key.rpartition(".")[0] in groups]
+    auto = [key for key in offered if values.get(key) in ("auto", None)]
+    values = {key: value for key, value in values.items() if key not in auto}
+    typed: Any = OmegaConf.merge(
+        OmegaConf.structured(SCHEMAS[job.command]), literal(nested(values))
+    )
     keys = list(_with_options(asked, base, job.typed))
     if registered_options("augment", asked.get("augment")) is not None:
         keys.append("augment.policy")
-    return typed, Given(tuple(keys), base.choices, job), base.values | job.implied
+    return typed, Request(tuple(keys), base.choices, tuple(auto), job), base.values | job.implied
 
 
 def _option(group: str, option: object) -> str:
@@ -156,26 +157,16 @@ def _check_key(command: str, key: str, base: Defaults) -> None:
         raise UserError(_explain_unknown(command, key, short))
 
 
-def _resolved(values: Layer, job: Job, base: Defaults, now: time.struct_time) -> Layer:
-    """With each ${...} replaced. ${now:...} is the same for all the jobs of a sweep."""
-    named = sorted(f"{key}={value}" for key, value in job.typed.items() if key != "output")
-    hydra = {
-        "job.name": job.command,
-        "job.num": job.number,
-        "job.id": job.number,
-        "job.override_dirname": ",".join(named),
-        "runtime.cwd": os.getcwd(),
-        **flatten({"runtime.choices": base.choices}),
-    }
-    with private_hydra():
-        OmegaConf.register_new_resolver("hydra", hydra.__getitem__, replace=True)
-        OmegaConf.register_new_resolver("now", lambda form: time.strftime(form, now), replace=True)
-        resolved: Any = OmegaConf.to_container(OmegaConf.create(nested(values)), resolve=True)
-    return flatten(resolved)
-
-
 def _separate_outputs(configs: list[Any]) -> None:
     """Number the jobs of a sweep that would otherwise share an output."""
+    resumed = [
+        Path(config.resume).resolve() for config in configs if getattr(config, "resume", None)
+    ]
+    if len(set(resumed)) < len(resumed):
+        raise UserError(
+            "several jobs would resume one run, each from where the last one stopped",
+            "copy the run folder for each, or start new runs from its weights with init=",
+        )
     outputs = [getattr(config, "output", None) for config in configs]
     for number, (config, output) in enumerate(zip(configs, outputs, strict=True)):
         if output and outputs.count(output) > 1:

@@ -21,8 +21,9 @@ def _locating(description: str, **details: Any) -> Any:
 @dataclass(kw_only=True)
 class LoadingConfig:
     crop: int | None = setting(
-        "The input size in pixels. By default it is the model's or the checkpoint's own.",
+        "The input size in pixels. auto is the model's or the checkpoint's own.",
         None,
+        auto=True,
         allowed=IMAGE_SIDE,
     )
     workers: int | None = setting(

@@ -2,15 +2,17 @@
 
 import copy
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
@@ -18,13 +20,17 @@ from omegaconf import OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
 from trainer.config import CONF, GROUPS
-from trainer.config.setting import flatten
+from trainer.config.schema import SCHEMAS
+from trainer.config.setting import Job, flatten, nested
+from trainer.config.yaml_text import literal, read_yaml
 from trainer.system.errors import UserError
 from trainer.system.processes import setting_flag
 from trainer.system.registry import REGISTRIES, registered_options
 
 # The recipe file of the networks that have none of their own.
 _GENERIC = "generic"
+_ROOT, _FILE = "trainer_root", "trainer_file"
+_RUNNERS = ("launcher", "sweeper")
 _HYDRA_LOCK = threading.RLock()
 
 
@@ -71,14 +77,70 @@ def defaults(command: str, choices: Mapping[str, str], folders: Sequence[str] = 
     return found
 
 
-def launcher_settings(overrides: Sequence[str]) -> dict[str, Any]:
-    """`hydra.launcher`, as Hydra's own overrides leave it."""
+def composed_file(path: Path, folders: Sequence[str]) -> dict[str, Any]:
+    """What a user's file says through its defaults list, without the defaults of conf/."""
+    own = _in_hydras_form(path)
+    entries = [entry for entry in own.defaults if not isinstance(entry, str)]
+    listed = {str(group).lstrip("/") for entry in entries for group in entry}
+    # `override` needs an earlier entry for its group.
+    unlisted = [{group: None} for group in GROUPS if group not in listed]
+    with private_hydra(path.parent.absolute(), _in_hydras_form):
+        store = ConfigStore.instance().store
+        # The commands and the options are empty here, and get their values with the job.
+        for command in SCHEMAS:
+            store(command, {})
+        for group in GROUPS:
+            for option in group_options(group, folders):
+                store(option, {}, group, package="_global_")
+        store("joblib", {}, "hydra/launcher")  # our own runner stands in for the plugin
+        store(_FILE, own, package="_global_")
+        store(_ROOT, {"defaults": [*unlisted, _FILE, "_self_"]})
+        config = hydra.compose(_ROOT, [_search_path(folders)], return_hydra_config=True)
+    values, choices = _with_choices(config)
+    for group, option in choices.items():
+        if values.get(f"{group}.name", option) != option:
+            raise UserError(f"{path} and its defaults list choose two options for {group}")
+    hydras = {
+        f"hydra/{group}": config.hydra.runtime.choices[f"hydra/{group}"] for group in _RUNNERS
+    }
+    return choices | values | hydras | flatten({"hydra": _plain(own).get("hydra") or {}})
+
+
+def _in_hydras_form(file: Any) -> Any:
+    """`model: alexnet` becomes a name that other keys can join, and overrides come last."""
+    settings = read_yaml(file)
+    for group in GROUPS:
+        if isinstance(settings.get(group), str):
+            settings[group] = {"name": settings[group]}
+    entries = settings.get("defaults") or []
+    settings.defaults = sorted(entries, key=lambda entry: "override " in str(entry))
+    return settings
+
+
+def interpolated(values: Mapping[str, Any], job: Job, choices: Mapping[str, str]) -> dict[str, Any]:
+    """With each ${...} replaced, as in a program of Hydra's own."""
+    if "${" not in str(values):
+        return dict(values)
+    named = sorted(f"{key}={value}" for key, value in job.typed.items() if key != "output")
     with private_hydra():
-        return _plain(hydra.compose(None, list(overrides), return_hydra_config=True).hydra.launcher)
+        config = hydra.compose(None, return_hydra_config=True)
+        config.hydra.job.name = job.command
+        config.hydra.job.num = config.hydra.job.id = job.number
+        config.hydra.job.override_dirname = literal(",".join(named))
+        OmegaConf.update(config.hydra.runtime, "choices", dict(choices), force_add=True)
+        HydraConfig.instance().set_config(config)
+        now = partial(_formatted, job.started)
+        OmegaConf.register_new_resolver("now", now, replace=True)
+        resolved: Any = OmegaConf.to_container(OmegaConf.create(nested(values)), resolve=True)
+    return flatten(resolved)
+
+
+def _formatted(moment: time.struct_time, form: str) -> str:
+    return time.strftime(form, moment)
 
 
 @contextmanager
-def private_hydra() -> Iterator[None]:
+def private_hydra(folder: Path = CONF, load: Callable[[Any], Any] = read_yaml) -> Iterator[None]:
     """Hydra keeps its state in singletons, which a caller's own Hydra program may be using."""
     with _HYDRA_LOCK:
         Plugins.instance()  # launchers add their settings to the store when they are discovered
@@ -91,8 +153,10 @@ def private_hydra() -> Iterator[None]:
             setting_flag(VersionBase.instance(), "version_base", None),
             setting_flag(JobRuntime(), "conf", OmegaConf.create()),
             setting_flag(BaseContainer, "_resolvers", dict(BaseContainer._resolvers)),
+            setting_flag(HydraConfig.instance(), "cfg", None),
+            setting_flag(OmegaConf, "load", staticmethod(load)),
         ):
-            hydra.initialize_config_dir(str(CONF), version_base="1.3")
+            hydra.initialize_config_dir(str(folder), version_base="1.3")
             yield
 
 
@@ -105,14 +169,21 @@ def _composed(
     command: str, selected: tuple[tuple[str, str], ...], folders: tuple[str, ...]
 ) -> Defaults:
     overrides = [f"{group}={_quoted(option)}" for group, option in selected]
-    overrides.append(f"hydra.searchpath=[{','.join(_quoted(f'file://{f}') for f in folders)}]")
+    overrides.append(_search_path(folders))
     with private_hydra():
         for group, option in selected:
             if not _find(f"{group}/{option}", folders):
                 ConfigStore.instance().store(option, {}, group)
         if model := dict(selected).get("model"):
             _store_generic_recipes(model, folders)
-        config = hydra.compose(command, overrides, return_hydra_config=True)
+        return _with_choices(hydra.compose(command, overrides, return_hydra_config=True))
+
+
+def _search_path(folders: Sequence[str]) -> str:
+    return f"hydra.searchpath=[{','.join(_quoted(f'file://{folder}') for folder in folders)}]"
+
+
+def _with_choices(config: Any) -> Defaults:
     in_use = config.hydra.runtime.choices
     values = _plain(config)
     del values["hydra"]
@@ -130,10 +201,11 @@ def _store_generic_recipes(model: str, folders: Sequence[str]) -> None:
 
 
 def _registered_node(group: str, name: str) -> dict[str, Any]:
-    return {
+    node = {
         "policy" if group == "augment" else "name": name,
         "options": registered_options(group, name),
     }
+    return node | {"size": "auto"} if group == "model" else node
 
 
 def _check_option(group: str, option: object, folders: Sequence[str]) -> None:

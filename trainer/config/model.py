@@ -1,6 +1,5 @@
 """The `model.*` settings."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,9 @@ from trainer.system.registry import REGISTRIES
 @dataclass
 class ModelConfig:
     name: str = setting("The network's name in the registry, which `model=` sets.")
-    size: int = setting("The network's own input size, in pixels.", 224, allowed=IMAGE_SIDE)
+    size: int = setting(
+        "The network's own input size, in pixels.", 224, allowed=IMAGE_SIDE, auto=True
+    )
     dropout: float = setting("The share of activations that dropout drops.", 0.0, allowed=BELOW_1)
     conv: str = setting(
         "How convolutions are computed on a CPU. The weights are the same for each.",
@@ -61,13 +62,13 @@ class ModelConfig:
     std: list[float] | None = setting("The standard deviations that go with model.mean.", None)
 
 
-def completed_model(model: ModelConfig, crop: int | None, given: Collection[str]) -> ModelConfig:
+def completed_model(model: ModelConfig, crop: int | None, size_is_given: bool) -> ModelConfig:
     """The settings as the model's registry entry checks them, at the size that it is built for."""
     if model.mean is not None and not _is_colour(model.mean):
         raise UserError("model.mean needs three values from 0 to 1, such as [0.485,0.456,0.406]")
     if model.std is not None and (not _is_colour(model.std) or 0 in model.std):
         raise UserError("model.std needs three values above 0 and up to 1, such as [0.5,0.5,0.5]")
-    return REGISTRIES["model"][model.name].completed(model, crop, "model.size" in given)
+    return REGISTRIES["model"][model.name].completed(model, crop, size_is_given)
 
 
 def _is_colour(values: list[float]) -> bool:

@@ -10,6 +10,7 @@ from trainer.config.setting import (
     POSITIVE,
     UP_TO_1,
     Affects,
+    changeable,
     setting,
 )
 
@@ -25,13 +26,14 @@ def _for_schedules(*names: str) -> dict[str, tuple[str, ...]]:
 @dataclass(kw_only=True)
 class OptimizerConfig:
     name: str = setting("The update rule's name in the registry, which `optimizer=` sets.")
-    lr: float | None = setting(
-        "The peak learning rate. By default it is the recipe's, scaled to batch_size.",
+    lr: float | None = changeable(
+        "The peak learning rate. auto is the recipe's, scaled to batch_size, or AdamW's own.",
         None,
         allowed=AT_LEAST_0,
+        auto=True,
     )
     momentum: float = setting("The momentum, which is AdamW's beta 1.", 0.9, allowed=BELOW_1)
-    weight_decay: float = setting("The weight decay.", 0.0, allowed=AT_LEAST_0)
+    weight_decay: float = changeable("The weight decay.", 0.0, allowed=AT_LEAST_0)
     decay_norms_and_biases: bool = setting("Decay norms and biases as well as kernels.", True)
     nesterov: bool = setting(
         "Use Nesterov's momentum.", False, used_when=_for_optimizers("sgd", "muon")
@@ -53,15 +55,18 @@ class OptimizerConfig:
         allowed=POSITIVE,
         used_when=_for_optimizers("rmsprop", "adamw"),
     )
-    muon_lr: float = setting(
-        "Muon's peak learning rate, for the convolutions. It does not depend on batch_size.",
+    muon_lr: float = changeable(
+        "Muon's peak learning rate, for the convolutions. auto is 0.03 at any batch_size, and a "
+        "tenth of that with init=.",
         0.03,
+        auto=True,
         allowed=POSITIVE,
         used_when=_for_optimizers("muon"),
     )
-    muon_decay: float | None = setting(
-        "Muon's decoupled weight decay. By default it is set from the length of the run.",
+    muon_decay: float | None = changeable(
+        "Muon's decoupled weight decay. auto follows the length of the run.",
         None,
+        auto=True,
         allowed=AT_LEAST_0,
         used_when=_for_optimizers("muon"),
     )
@@ -70,32 +75,32 @@ class OptimizerConfig:
 
 @dataclass(kw_only=True)
 class ScheduleConfig:
-    name: str = setting(
+    name: str = changeable(
         "The learning rate's shape, which `schedule=` sets.",
         choices=("cosine", "linear", "step", "plateau"),
     )
-    warmup_share: float = setting("The share of the run that warms up.", 0.0, allowed=BELOW_1)
-    warmup_steps: int = setting(
+    warmup_share: float = changeable("The share of the run that warms up.", 0.0, allowed=BELOW_1)
+    warmup_steps: int = changeable(
         "A new run warms up for at least this many steps, up to a quarter of the run.",
         0,
         allowed=AT_LEAST_0,
     )
-    factor: float = setting(
+    factor: float = changeable(
         "Each cut multiplies the learning rate by this.",
         1.0,
         allowed=UP_TO_1,
         used_when=_for_schedules("step", "plateau"),
     )
-    every: int = setting(
+    every: int = changeable(
         "The epochs between cuts.", 1, allowed=AT_LEAST_1, used_when=_for_schedules("step")
     )
-    patience: int = setting(
+    patience: int = changeable(
         "The validations without a new best top-1 before a cut.",
         1,
         allowed=AT_LEAST_1,
         used_when=_for_schedules("plateau"),
     )
-    cuts: int = setting(
+    cuts: int = changeable(
         "The largest number of cuts.", 0, allowed=AT_LEAST_0, used_when=_for_schedules("plateau")
     )
 
@@ -106,15 +111,15 @@ class LossConfig:
     aux_weight: float = setting(
         "The weight of each auxiliary head's loss. At 0 no such head is built.", allowed=AT_LEAST_0
     )
-    label_smoothing: float = setting(
+    label_smoothing: float = changeable(
         "The share of each target that is spread over all classes.",
         allowed=BELOW_1,
         used_when={"loss.name": ("cross_entropy",)},
     )
-    teacher_weight: float = setting(
+    teacher_weight: float = changeable(
         "The teacher's share of the loss. The labels have the rest.", 0.7, allowed=UP_TO_1
     )
-    temperature: float = setting(
+    temperature: float = changeable(
         "Softens the teacher's and the student's probabilities.", 2.0, allowed=POSITIVE
     )
     options: dict[str, Any] = setting("The keyword arguments of a registered loss.", {})
@@ -124,7 +129,7 @@ class LossConfig:
 class RecipeConfig:
     # A resumed run compares the learning rate that these two give.
     lr: float = setting(
-        "The recipe's peak learning rate, at its own batch.",
+        "The recipe's peak learning rate, at its own batch. AdamW does not use it.",
         allowed=AT_LEAST_0,
         affects=Affects.NOTHING,
     )

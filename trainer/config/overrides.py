@@ -1,6 +1,7 @@
 """Command-line words and Python values -> layers of settings, each a dict by full name."""
 
 import itertools
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,19 +9,21 @@ from enum import Enum
 from typing import Any, get_args
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob
+from hydra.core.override_parser.types import Glob, RangeSweep
 from hydra.errors import HydraException
 
 from trainer.config import GROUPS
 from trainer.config.groups import group_options
 from trainer.config.schema import FIELDS, holds_list, holds_path
 from trainer.config.setting import flatten
+from trainer.config.yaml_text import literal
 from trainer.system.errors import UserError
 from trainer.system.registry import registered_options
 
 Layer = dict[str, Any]
 # Its value is a YAML file of settings, or a run folder.
 FILE_KEY = "config"
+MAX_JOBS = 1000
 # One of a comma-separated series. Commas inside quotes, a list or ${...} do not separate.
 _ITEM = re.compile(
     r"""(?:^|,)\s*( (?:'[^']*'|"[^"]*"|\[.*?\])(?=,|$) | (?:\$\{[^}]*\}|[^,])* )""", re.VERBOSE
@@ -33,24 +36,6 @@ class Removed(Enum):
     KEY = "~"
 
 
-def literal(value: Any) -> Any:
-    """A Python value as a setting, with every ${ escaped so that it stands for itself."""
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if isinstance(value, str):
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    if isinstance(value, Mapping):
-        return {key: literal(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [literal(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers
-
-
-def unescaped(text: str) -> str:
-    """The inverse of `literal`, for the paths that are read before anything is resolved."""
-    return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
-
-
 def sweep(
     command: str, words: Iterable[str], multirun: bool, folders: Sequence[str]
 ) -> list[Layer]:
@@ -60,10 +45,16 @@ def sweep(
         key, alternatives = _parse_word(command, word, multirun, folders)
         values.pop(key, None)
         values[key] = alternatives
+    check_job_count(math.prod(map(len, values.values())))
     return [
         as_layer(command, dict(zip(values, combination, strict=True)))
         for combination in itertools.product(*values.values())
     ]
+
+
+def check_job_count(jobs: float) -> None:
+    if jobs > MAX_JOBS:
+        raise UserError(f"a sweep may have {MAX_JOBS:,} jobs, not {jobs:,.0f}", "divide it")
 
 
 def as_layer(command: str, settings: Mapping[str, Any]) -> Layer:
@@ -168,6 +159,8 @@ def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> 
         )
     if key.startswith("hydra"):
         raise UserError(f"{key} says how the sweep is run, so it takes one value")
+    if isinstance(value, RangeSweep):
+        check_job_count(((value.stop or 0) - (value.start or 0)) / (value.step or 1))
     if isinstance(value, Glob):
         values = value.filter(group_options(key, folders))
     elif override.is_discrete_sweep():

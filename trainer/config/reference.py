@@ -61,9 +61,10 @@ def _options(group: str) -> list[str]:
 
 
 def _values(setting: Setting) -> str:
-    if setting.choices:
-        return ", ".join(dict.fromkeys(map(spelled, setting.choices)))
-    return setting.allowed.description if setting.allowed else ""
+    values = ["auto"] if setting.auto else []
+    values += map(spelled, setting.choices or ())
+    values += [setting.allowed.description] if setting.allowed else []
+    return ", ".join(values)
 
 
 def _condition(setting: Setting) -> str:
@@ -77,6 +78,8 @@ def _default(command: str, key: str) -> tuple[str | None, str]:
     own = _file_values(CONF / f"{command}.yaml")
     declared = field_default(FIELDS[command][key])
     group, _, name = key.partition(".")
+    if FIELDS[command][key].metadata["setting"].auto and group not in ("model", "augment"):
+        return "auto", ""
     if "recipe" in own and key in _recipe_keys():
         return None, _BY_RECIPE
     value = own.get(key, declared)

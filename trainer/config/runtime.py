@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trainer.config.setting import Affects, CommandConfig, setting
+from trainer.config.setting import Affects, CommandConfig, changeable, setting
 
 
 @dataclass(kw_only=True)
@@ -22,7 +22,7 @@ class RuntimeConfig(ModelCommandConfig):
         choices=("auto", "cpu", "cuda", "mps"),
         affects=Affects.COMPUTATION,
     )
-    precision: str = setting(
+    precision: str = changeable(
         "The type that the network computes in. auto is the fastest that the hardware has.",
         choices=("auto", "fp32", "bf16", "fp16"),
     )

@@ -13,6 +13,10 @@ MODULES = {
 }
 SCHEMAS: dict[str, Any] = {name: module.CONFIG for name, module in MODULES.items()}
 FIELDS = {name: declared_fields(schema) for name, schema in SCHEMAS.items()}
+AUTO = {
+    name: [key for key, member in members.items() if member.metadata["setting"].auto]
+    for name, members in FIELDS.items()
+}
 
 
 def holds_path(command: str, key: str) -> bool:

@@ -1,6 +1,7 @@
 """One setting's declaration: what it means, which values it allows, and what it affects."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from enum import Enum
@@ -33,7 +34,8 @@ IMAGE_SIDE = Range.between(16, 2048)
 class Affects(Enum):
     """Decides whether a stopped run may continue under another value."""
 
-    RESULT = "the experiment, so a stopped run refuses another value"
+    EXPERIMENT = "what the saved state means, so a stopped run refuses another value"
+    COURSE = "how training goes on; resume= may change it, and the change is recorded"
     COMPUTATION = "where and how the same training is computed; a run may resume under another"
     NOTHING = "neither the weights nor the scores"
 
@@ -43,11 +45,18 @@ class Setting:
     description: str
     choices: tuple[object, ...] | None = None
     allowed: Range | None = None
-    affects: Affects = Affects.RESULT
+    affects: Affects = Affects.EXPERIMENT
+    # Whether it may be `auto`. The field then holds its default until the plan works it out.
+    auto: bool = False
     # A path, or a list of them, is taken as typed and not by Hydra's grammar.
     is_path: bool = False
     # Other settings, by full name, and the values under which this one is used.
     used_when: dict[str, tuple[object, ...]] | None = None
+
+
+def changeable(description: str, default: Any = MISSING, **details: Any) -> Any:
+    """A `setting` that resume= may change."""
+    return setting(description, default, affects=Affects.COURSE, **details)
 
 
 def setting(description: str, default: Any = MISSING, **details: Any) -> Any:
@@ -67,37 +76,47 @@ class Job:
     """What one command, or one job of a sweep, is composed from. Later layers of settings win."""
 
     command: str
-    # Each maps a full name to its value, or a group's name to its option.
+    # Each maps a full name to its value, or a group's name to its option. `implied` holds the
+    # defaults that follow from the weights of init=.
     implied: dict[str, Any] = field(default_factory=dict)
     from_file: dict[str, Any] = field(default_factory=dict)
     typed: dict[str, Any] = field(default_factory=dict)
     # The user's own folders of group options, from --config-dir.
     folders: tuple[str, ...] = ()
-    # Whether the file is a run's config.yaml, which holds unused settings too.
-    repeats_run: bool = False
     number: int = 0
     in_sweep: bool = False
+    # The time for ${now:...}, which all the jobs of a sweep share.
+    started: time.struct_time = field(default_factory=time.localtime)
+
+    @property
+    def has_complete_file(self) -> bool:
+        """Whether its file lists every setting, as a run's config.yaml and --cfg job do."""
+        return self.from_file.keys() >= {"recipe.lr", "recipe.batch_size", "augment.crop", "epochs"}
 
 
 @dataclass(frozen=True)
-class Given:
-    """What the user asked for, as opposed to what the defaults supplied."""
+class Request:
+    """What the user asked for. A run stores all of it but the job."""
 
+    # The settings and groups that the user's words and files name.
     keys: tuple[str, ...] = ()
     # The option in use for each of Hydra's groups, such as {"recipe": "fast"}.
     choices: dict[str, str] = field(default_factory=dict)
+    # The settings that are left to the plan.
+    auto: tuple[str, ...] = ()
     job: Job | None = None
 
-    @property
-    def wanted_keys(self) -> tuple[str, ...]:
-        """A run's config.yaml lists every setting, so beside it only the typed ones count."""
-        return tuple(self.job.typed) if self.job and self.job.repeats_run else self.keys
+    def state_dict(self) -> dict[str, Any]:
+        return {"keys": self.keys, "choices": self.choices, "auto": self.auto}
 
 
 @dataclass(kw_only=True)
 class CommandConfig:
     json: bool = setting("Print the result as JSON.", False, affects=Affects.NOTHING)
-    given: Given = field(default=Given(), compare=False, metadata={"omegaconf_ignore": True})
+    request: Request = field(default=Request(), compare=False, metadata={"omegaconf_ignore": True})
+
+    def is_auto(self, key: str) -> bool:
+        return key in self.request.auto
 
 
 def group_class(annotation: Any) -> Any:

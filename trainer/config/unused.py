@@ -54,12 +54,13 @@ def refuse_unused_changes(keys: Sequence[str], values: Mapping[str, Any]) -> Non
 
 def _unused(config: Any, defaults: Mapping[str, Any]) -> dict[str, str | None]:
     """For each key that was given a value of its own, why it has no effect, or None."""
-    job = config.given.job
+    job = config.request.job
     values = flatten(as_dict(config))
     reasons = {}
-    for key in config.given.wanted_keys:
+    # A complete file lists every setting, so beside it only the typed ones count.
+    for key in job.typed if job.has_complete_file else config.request.keys:
         member = FIELDS[job.command].get(key)
-        if member is None or key not in values:
+        if member is None or key not in values or config.is_auto(key):
             continue
         if member.metadata["setting"].affects is Affects.COMPUTATION:
             continue
@@ -70,7 +71,7 @@ def _unused(config: Any, defaults: Mapping[str, Any]) -> dict[str, str | None]:
 
 
 def _reason(config: Any, key: str, values: Mapping[str, Any]) -> str | None:
-    job = config.given.job
+    job = config.request.job
     # One file may describe an experiment to train, bench and summary alike.
     if key in job.typed and _is_ignored(job.command, key):
         return f"has no effect on the {job.command} command; remove it"
@@ -82,6 +83,8 @@ def _what_it_needs(command: str, key: str, values: Mapping[str, Any]) -> str | N
         return "has no effect alone; add fold=K for one fold, or run `trainer kfold` for all"
     if key == "recipe.lr" and values["optimizer.lr"] is not None:
         return "has no effect beside optimizer.lr; remove one of them"
+    if key == "recipe.lr" and values["optimizer.name"] == "adamw":
+        return "is a rate for SGD, and has no effect with optimizer=adamw; use optimizer.lr"
     if key in ("loss.teacher_weight", "loss.temperature") and not values["teacher"]:
         return "has no effect alone; add teacher=RUN"
     optimizer = values.get("optimizer.name")

@@ -25,4 +25,5 @@ def merit(line: Mapping[str, Any], best_by: str) -> float:
 def best_line(history: Sequence[dict[str, Any]], best_by: str) -> dict[str, Any] | None:
     """The epoch that best.pt holds. A tie goes to the later one, which has trained for longer."""
     validated = [line for line in reversed(history) if line["val_top1"] is not None]
+    validated = [line for line in validated if not line.get("weights_lost")]
     return max(validated, key=lambda line: merit(line, best_by), default=None)

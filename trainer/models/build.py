@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,7 +40,9 @@ def create_model(
 def model_config(name: str, **settings: Any) -> ModelConfig:
     """The defaults of conf/model/NAME.yaml, with `settings` on top."""
     entry = MODELS[name]
-    values = dict(option_values("model", name))
+    values = option_values("model", name)
+    if values["size"] == "auto":
+        del values["size"]
     options = dict(MODELS.options[name]) | settings.pop("options", {})
     known = {member.name for member in fields(ModelConfig)} - {"name"}
     for key, value in settings.items():
@@ -125,6 +128,15 @@ def trial(config: ModelConfig, model: nn.Module, crop: int) -> Any:
         return model(torch.zeros(2, 3, crop, crop, device=device))
 
 
+def _takes(config: ModelConfig, with_aux: bool, crop: int) -> bool:
+    at_size = replace(config, size=crop)
+    try:
+        trial(at_size, meta_model(at_size, 3, with_aux), crop)
+    except (RuntimeError, AssertionError, ValueError, UserError):
+        return False
+    return True
+
+
 def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
     entry = MODELS[config.name]
     name = config.arch or config.name
@@ -137,8 +149,10 @@ def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
     except (RuntimeError, AssertionError, ValueError) as error:
         reason = str(error).partition("\n")[0] or type(error).__name__
         sizes = [size for size in (config.size, entry.own_size(config)) if size != crop]
-        advice = f"; use data.crop={sizes[0]}" if sizes else ""
-        raise UserError(f"{name} cannot take data.crop={crop}: {reason}{advice}") from None
+        for size in filter(partial(_takes, config, with_aux), sizes):
+            cause = f"{name} cannot take data.crop={crop}: {reason}"
+            raise UserError(cause, f"use data.crop={size}") from None
+        raise UserError(f"{name} cannot take RGB images of {crop} pixels: {reason}") from None
     logits = as_output(result).logits if isinstance(result, Tensor | tuple | list) else result
     if not isinstance(logits, Tensor) or logits.shape != (2, 3):
         found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"

@@ -1,6 +1,7 @@
 """DDP over the mesh's data axis."""
 
 import inspect
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from trainer.parallel.mesh import Mesh
 
-_HOOKS = {"bf16": default_hooks.bf16_compress_hook, "fp16": default_hooks.fp16_compress_hook}
 # torch 2.11 knows only the older name, which later versions deprecate.
 _ARGUMENTS = inspect.signature(DistributedDataParallel).parameters
 _SYNC_BUFFERS = (
@@ -42,9 +42,17 @@ def wrap_in_ddp(
         find_unused_parameters=has_unused_parameters,
         **{_SYNC_BUFFERS: _may_train_on_buffers(model)},  # type: ignore[arg-type, unused-ignore]
     )
-    if gradient_exchange in _HOOKS:
-        replica.register_comm_hook(mesh.data_group, _HOOKS[gradient_exchange])
+    if gradient_exchange != "fp32":
+        hook = (
+            _exchange_in_bf16 if gradient_exchange == "bf16" else default_hooks.fp16_compress_hook
+        )
+        replica.register_comm_hook(mesh.data_group, hook)
     return replica
+
+
+def _exchange_in_bf16(group: Any, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """DDP refuses this hook by its name on a PyTorch without NCCL, though gloo can run it."""
+    return default_hooks.bf16_compress_hook(group, bucket)
 
 
 def _may_train_on_buffers(model: nn.Module) -> bool:

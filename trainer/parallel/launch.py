@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -54,11 +55,15 @@ class Launcher:
         # Who takes part in the preparation that comes before `run`.
         self.mesh = Mesh()
         if self.launched and self.ranks > 1:
-            self.mesh = _join(self.kind, towers, None)
+            self.mesh = _on_own_device(replace(host_mesh(), towers=towers), self.kind)
         starts_cards = self.kind == "cuda" and not self.launched
         used = [torch.device("cuda", n) for n in range(self.ranks)] if starts_cards else [own]
         # One of each kind among the devices that this process uses or starts ranks on.
         self._own_devices = {facts_of(each): each for each in reversed(used)}
+
+    @property
+    def replicas(self) -> int:
+        return self.ranks // self.towers
 
     @cached_property
     def devices(self) -> list[DeviceFacts]:
@@ -109,8 +114,8 @@ class Launcher:
 
 
 @cache
-def _connect(store_file: str | None) -> dict[str, str]:
-    """Connects this process, once. Returns the variables that gloo's groups need."""
+def _connect(store_file: str | None) -> tuple[Mesh, dict[str, str]]:
+    """Connects this process, once. Also returns the variables that gloo's groups need."""
     variables = {}
     rank, size = environment.rank(), environment.world_size()
     store: dist.Store
@@ -126,7 +131,7 @@ def _connect(store_file: str | None) -> dict[str, str]:
     os.environ.update(variables)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
     atexit.register(dist.destroy_process_group)
-    return variables
+    return Mesh.of_hosts(), variables
 
 
 def _agree_on_prefix(store: dist.Store, rank: int, size: int) -> str:
@@ -163,10 +168,17 @@ def _gloo_interface(store: dist.Store, rank: int, size: int) -> dict[str, str]:
     return {}
 
 
-def _join(kind: str, towers: int, store_file: str | None) -> Mesh:
+def host_mesh(store_file: str | None = None) -> Mesh:
+    """The ranks of the job that this process was started in, or this process alone."""
+    if environment.world_size() == 1:
+        return Mesh()
     with waiting_for(f"all {environment.world_size()} ranks to start"):
-        os.environ.update(_connect(store_file))
-        mesh = Mesh.of_hosts(towers)
+        mesh, variables = _connect(store_file)
+    os.environ.update(variables)
+    return mesh
+
+
+def _on_own_device(mesh: Mesh, kind: str) -> Mesh:
     if kind == "cuda":
         torch.cuda.set_device(own_device(kind))
         _refuse_shared_cards(mesh)
@@ -201,7 +213,8 @@ def _run_rank(
     work: Callable[..., Any],
     arguments: tuple[Any, ...],
 ) -> Any:
-    return work(_between_devices(_join(kind, towers, store), kind, captures), *arguments)
+    mesh = _on_own_device(replace(host_mesh(store), towers=towers), kind)
+    return work(_between_devices(mesh, kind, captures), *arguments)
 
 
 def _forward(children: list[Child], signal_number: int) -> None:

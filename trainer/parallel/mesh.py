@@ -29,10 +29,10 @@ class Mesh:
     host_group: Any = None  # all ranks, between their CPUs
 
     @classmethod
-    def of_hosts(cls, towers: int) -> "Mesh":
+    def of_hosts(cls) -> "Mesh":
         """This job's ranks, which can exchange only the host's messages so far."""
         host = dist.new_group(backend="gloo", timeout=HOST_TIMEOUT)
-        return cls(dist.get_rank(), dist.get_world_size(), towers, host_group=host)
+        return cls(dist.get_rank(), dist.get_world_size(), host_group=host)
 
     def with_device_groups(self, backend: str) -> "Mesh":
         grid = torch.arange(self.size).view(-1, self.towers)

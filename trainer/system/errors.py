@@ -4,28 +4,36 @@ DISTRIBUTION = "convnet-trainer"
 
 
 class UserError(Exception):
-    """Something the user can fix. The message is one line that names the cause and the fix."""
+    """Something the user can fix. Its message is one line: the cause, and then any advice."""
+
+    def __init__(self, cause: str, advice: str | None = None) -> None:
+        super().__init__(cause, advice)
+        self.cause = cause
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.advice}" if self.advice else self.cause
 
 
 class Diverged(UserError):
-    """All ranks raise it together. The message is the cause, a semicolon, and the way to go on."""
+    """The loss or the weights are not finite. All ranks raise it together."""
 
 
 class OutOfMemory(UserError):
-    pass
+    """The work does not fit the device."""
 
 
 class Interrupted(Exception):
     """A signal stopped the command, after its work was saved."""
 
-    def __init__(self, signal_number: int, message: str) -> None:
-        super().__init__(signal_number, message)
+    def __init__(self, signal_number: int, cause: str, advice: str) -> None:
+        super().__init__(signal_number, cause, advice)
         self.signal_number = signal_number
-        self.message = message
+        self.cause = cause
+        self.advice = advice
 
-    def with_advice(self, advice: str) -> "Interrupted":
-        """The message is what happened, a semicolon, and how to go on."""
-        return Interrupted(self.signal_number, f"{self.message.partition(';')[0]}; {advice}")
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.advice}"
 
 
 def missing_extra(purpose: str, extra: str) -> UserError:

@@ -1,11 +1,10 @@
 """How a run is computed: chosen once for all ranks, from what each of their devices can do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainer.config.commands.train import TrainConfig
 from trainer.data.index import Index
@@ -24,8 +23,9 @@ from trainer.parallel.mesh import Mesh
 from trainer.system.console import say
 from trainer.system.errors import OutOfMemory
 from trainer.system.hardware import Runtime, common_precision
-from trainer.training.learner import Blueprint, set_for_training
+from trainer.training.learner import has_training_batchnorm, set_for_training
 from trainer.training.optimizers import OPTIMIZERS
+from trainer.training.plan import Plan
 from trainer.training.stepper import say_falling_back
 from trainer.training.trial import Trial
 
@@ -49,13 +49,14 @@ class Computation:
     searches: bool
 
 
-def choose_computation(
-    blueprint: Blueprint, splits: Splits, sampler: Sampler, launcher: Launcher, may_add_passes: bool
-) -> Computation:
+def choose_computation(plan: Plan, splits: Splits, launcher: Launcher) -> Computation:
     """The fastest way that every device passes, in the settings' passes or the fewest that fit."""
-    config = blueprint.config
+    config, sampler, replicas = plan.config, plan.sampler(splits.train), launcher.replicas
+    may_add_passes = config.is_auto("accumulate")
+    if may_add_passes and config.accumulate > 1:  # a resumed run may have more devices now
+        passes = min(config.accumulate, _most_passes(replace(config, accumulate=1), replicas))
+        config = replace(config, accumulate=passes)
     precision = common_precision(launcher.devices, config.precision)
-    replicas = launcher.ranks // launcher.towers
     images = -(-config.batch // replicas)
     # The whole run's, so that a resumed run chooses as an unbroken one does.
     crops = sampler.crops()
@@ -69,7 +70,7 @@ def choose_computation(
         if device.type != "cuda" and execution == PLAIN:
             return {"fault": None, "passes": config.accumulate}
         trial = Trial(
-            blueprint=blueprint,
+            plan=plan,
             runtime=Runtime(device, precision),
             execution=execution,
             images=images,
@@ -114,17 +115,12 @@ def _first_to_pass(
     return execution, verdicts
 
 
-def has_training_batchnorm(config: TrainConfig) -> bool:
-    layers = set_for_training(meta_model(config.model, 2, False), config, Mesh()).modules()
-    return any(isinstance(layer, _BatchNorm) and layer.training for layer in layers)
-
-
 def _most_passes(config: TrainConfig, replicas: int) -> int:
-    images = config.batch // replicas
+    layers = set_for_training(meta_model(config.model, 2, False), config, Mesh())
     fewest_images = 2
-    if has_training_batchnorm(config):
+    if has_training_batchnorm(layers):
         fewest_images = max(2, BATCHNORM_IMAGES // (replicas if config.sync_batchnorm else 1))
-    return max(config.accumulate, images // fewest_images)
+    return max(config.accumulate, config.batch // replicas // fewest_images)
 
 
 def _fitting_passes(
@@ -175,8 +171,7 @@ def _kernel_obstacle(
         return obstacle
     model = meta_model(config.model, 2, config.has_aux_heads)
     model = set_for_training(model, config, Mesh(size=replicas))
-    assert config.data.crop
-    return uncovered(model, -(-config.batch // (replicas * config.accumulate)), config.data.crop)
+    return uncovered(model, -(-config.batch // (replicas * config.accumulate)), config.crop)
 
 
 def _compiler_obstacle(

@@ -12,15 +12,11 @@ from trainer.system.console import say
 from trainer.system.errors import UserError
 
 
-def with_possible_crops(config: TrainConfig, crop: int) -> TrainConfig:
-    """Checks the crops. A recipe's smaller ones are dropped if the network cannot take them."""
-    check_crop(config.model, crop, config.has_aux_heads)
-    config = replace(config, augment=_growing_if_possible(config, crop))
-    if config.init and "augment.test_scale" not in config.given.keys:
-        # Fine-tuning starts at the source's test crop, which would grow with each generation.
-        return replace(config, augment=replace(config.augment, test_scale=1.0))
-    _check_scoring_crop(config, crop)
-    return config
+def with_possible_crops(config: TrainConfig) -> TrainConfig:
+    """Checks the crops. The smaller ones are dropped if the network cannot take them."""
+    check_crop(config.model, config.crop, config.has_aux_heads)
+    _check_scoring_crop(config, config.crop)
+    return replace(config, augment=_growing_if_possible(config, config.crop))
 
 
 def _growing_if_possible(config: TrainConfig, crop: int) -> AugmentConfig:
@@ -36,13 +32,11 @@ def _growing_if_possible(config: TrainConfig, crop: int) -> AugmentConfig:
         smallest_crop=smallest_crop(model),
     )
     try:
-        for smaller in {sampler.crop_at(step) for step in range(sampler.steps)} - {crop}:
+        for smaller in set(sampler.crops()) - {crop}:
             check_crop(model, smaller, config.has_aux_heads)
     except UserError:
-        problem = f"{model.arch or model.name} cannot take crops that grow to {crop} pixels"
-        if "augment.start_scale" in config.given.keys:
-            raise UserError(f"{problem}; use augment.start_scale=1") from None
-        say(f"{problem}, so all have that size")
+        name = model.arch or model.name
+        say(f"{name} cannot take crops that grow to {crop} pixels, so all have that size")
         return replace(config.augment, start_scale=1.0)
     return config.augment
 

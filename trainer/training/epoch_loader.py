@@ -12,26 +12,27 @@ import torch.distributed as dist
 from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
+from trainer.config.compose import with_implied
 from trainer.data.index import Index, Rows
 from trainer.data.layouts.words import SPLITS
 from trainer.data.loading.feed import IGNORED, TrainingBatch, training_batches
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.unreadable import UnreadableFiles, failed_rows
-from trainer.data.sampler import Sampler
 from trainer.data.splits import open_splits, open_test
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.data.transforms.colour import ViewInput
-from trainer.data.transforms.fitting import fit_preprocessing
-from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.raw_images import RawImages
 from trainer.gpu.decoding.comparison import gpu_decoding_fault
 from trainer.gpu.decoding.source import open_source, wants_gpu_decoding
 from trainer.system.console import say
 from trainer.system.environment import launched_ranks
 from trainer.system.errors import UserError
-from trainer.system.hardware import Uploader, choose_runtime
+from trainer.system.hardware import Uploader, facts_of, own_device
+from trainer.training.defaults import Hardware
+from trainer.training.finetune import with_source
 from trainer.training.host_floats import HostNormalizer
+from trainer.training.plan import make_plan
 
 # The next epoch starts to load when this many batches of the current one are left.
 OVERLAP = 2
@@ -48,48 +49,31 @@ class EpochLoader:
     def __init__(self, config: TrainConfig, split: str = "train") -> None:
         if split not in SPLITS:
             raise UserError(f"split={split} is not one of {', '.join(SPLITS)}")
-        if config.init:
-            raise UserError(
-                "the loader reads no weights; replace init= with model.mean and model.std"
-            )
         self.split = split
-        self.device = _own_device(config.device)
+        self.device = _callers_device(config.device)
         self.epoch = 0
         is_distributed = dist.is_available() and dist.is_initialized()
         self._rank = dist.get_rank() if is_distributed else 0
         self._ranks = dist.get_world_size() if is_distributed else 1
 
+        # A recipe's sizes follow its own epochs, and the caller's network may take only one.
+        config = with_implied(config, {"augment": {"start_scale": 1.0, "test_scale": 1.0}})
+        config, source = with_source(config)
         splits = open_splits(config.data, config.folds, config.fold, config.seed)
         self.classes = list(splits.train.classes)
         if split == "test":
             self._index = open_test(config.data, self.classes)
         else:
             self._index = splits.train if split == "train" else splits.val
-        self.batch_size = config.batch_size or min(config.recipe.batch_size, len(self._index))
+        hardware = Hardware(self._ranks, facts_of(self.device).memory)
+        plan = make_plan(config, splits.train, source, hardware)
+        self.batch_size = plan.config.batch
         self._check_sizes()
 
-        augment = config.augment
-        if "augment.start_scale" not in config.given.keys:
-            # A recipe's growing crops follow its own epochs, which the caller's loop need not have.
-            augment = replace(augment, start_scale=1.0)
-        if "augment.test_scale" not in config.given.keys:
-            # The caller's network may take only one size.
-            augment = replace(augment, test_scale=1.0)
-        crop = config.data.crop or config.model.size
-        fitted, colour_axes = fit_preprocessing(augment, crop, splits.train, config.data.workers)
-        self._preprocessing = with_normalization(fitted, config.model)
-        self._augmenter = Augmenter(self._preprocessing, augment, colour_axes, self.device)
-        self._sampler = Sampler(
-            images=len(self._index),
-            batch_size=self.batch_size,
-            epochs=config.epochs,
-            seed=config.seed,
-            augment=augment,
-            crop=crop,
-            smallest_crop=1,
-            white_level=self._preprocessing.white_level,
-            balanced_by=self._index.labels if config.balance else None,
-        )
+        self._preprocessing = plan.preprocessing
+        augment = plan.config.augment
+        self._augmenter = Augmenter(plan.preprocessing, augment, plan.colour_axes, self.device)
+        self._sampler = plan.sampler(splits.train)
         self._unreadable = UnreadableFiles(self._index, config.data.max_unreadable)
         self._upload = Uploader(self.device)
         self._normalize = HostNormalizer() if self.device.type == "cpu" else RawImages.normalized
@@ -217,8 +201,8 @@ def _without_gaps(images: Tensor, labels: Tensor, batch: TrainingBatch) -> tuple
     return images[readable], labels[readable]
 
 
-def _own_device(device: str) -> torch.device:
-    chosen = choose_runtime(device, "fp32").device
+def _callers_device(device: str) -> torch.device:
+    chosen = own_device(device)
     if chosen.type == "cuda" and launched_ranks() is None:
         # Without a launcher's LOCAL_RANK, the caller picks a card with torch.cuda.set_device.
         return torch.device("cuda", torch.cuda.current_device())

@@ -1,19 +1,18 @@
 """A network with its optimizer on one rank: all that a step changes, and the state to resume."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainer.config.commands.train import TrainConfig
 from trainer.data.loading.feed import TrainingBatch
 from trainer.data.sampler import PCA
 from trainer.data.transforms.augmenter import Augmenter
-from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.anatomy import head_parameters
 from trainer.models.build import build_model, load_tensors
 from trainer.models.randomness import skip_init
@@ -25,45 +24,21 @@ from trainer.system.hardware import Runtime, Uploader, place
 from trainer.training.ema import EMA
 from trainer.training.loss import Objective
 from trainer.training.optimizers import Updater
+from trainer.training.plan import Plan
 from trainer.training.step import StepInputs
 from trainer.training.teacher import Teacher
-from trainer.weights.bundle import Weights
-from trainer.weights.checkpoint import Checkpoint, Tensors
-
-
-@dataclass(frozen=True, eq=False)
-class Blueprint:
-    """All that a step is built from. The settings have been worked out."""
-
-    config: TrainConfig
-    classes: list[str]
-    images_per_class: Sequence[int]
-    preprocessing: Preprocessing
-    colour_axes: Tensor | None = None
-    teachers: Sequence[Weights] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    """A copy of the whole network's state on the CPU, which later steps leave alone."""
-
-    model: Tensors
-    live_model: Tensors | None
-    optimizer: dict[str, dict[str, Any]]
-    lr: float
-    scaler: dict[str, Any]
 
 
 class Learner:
     def __init__(
-        self, blueprint: Blueprint, runtime: Runtime, mesh: Mesh, initial: Mapping[str, Tensor]
+        self, plan: Plan, runtime: Runtime, mesh: Mesh, initial: Mapping[str, Tensor]
     ) -> None:
         """Tensors that `initial` lacks are drawn from the seed, alike under any placement."""
-        self.config = config = blueprint.config
+        self.config = config = plan.config
         self.runtime = runtime
         self.mesh = mesh
         device = runtime.device
-        self.model = place(_drawn_model(config, len(blueprint.classes), mesh, initial), device)
+        self.model = place(_drawn_model(config, len(plan.classes), mesh, initial), device)
         # A copy shares the mesh: its process groups cannot be copied.
         twin = copy.deepcopy(self.model, {id(mesh): mesh}) if config.average else None
         self.model = set_for_training(self.model, config, mesh)
@@ -72,17 +47,15 @@ class Learner:
             self.model, config.optimizer, tower_count(config.model) // mesh.towers, mesh
         )
         self.scaler = torch.amp.GradScaler(device.type, enabled=runtime.precision == "fp16")
-        self.augmenter = Augmenter(
-            blueprint.preprocessing, config.augment, blueprint.colour_axes, device
-        )
-        counts = torch.tensor(blueprint.images_per_class, device=device)
+        self.augmenter = Augmenter(plan.preprocessing, config.augment, plan.colour_axes, device)
+        counts = torch.tensor(plan.images_per_class, device=device)
         self.objective = Objective(config.loss, counts if config.balance else None)
         self.teacher = None
-        if blueprint.teachers:
+        if plan.teachers:
             self.teacher = Teacher(
-                blueprint.teachers,
-                blueprint.classes,
-                blueprint.preprocessing,
+                plan.teachers,
+                plan.classes,
+                plan.preprocessing,
                 config.loss.temperature,
                 device,
             )
@@ -139,28 +112,27 @@ class Learner:
         sums = [tensor.detach().sum() for tensor in (*self.model.parameters(), *statistics)]
         return bool(torch.stack(sums).isfinite().all())
 
-    def snapshot(self) -> Snapshot:
-        """Under the split, both towers must call it."""
+    def state_dict(self) -> dict[str, Any]:
+        """A copy on the CPU of the whole network's state. Under the split, both towers call it."""
         live = reassembled(self.model.state_dict(), self.mesh)
         optimizer = self.updater.state_dict()
-        return Snapshot(
-            model=reassembled(self.ema.model.state_dict(), self.mesh) if self.ema else live,
-            live_model=live if self.ema else None,
-            optimizer={kind: reassembled(values, self.mesh) for kind, values in optimizer.items()},
-            lr=self.updater.lr,
-            scaler=self.scaler.state_dict(),
-        )
+        return {
+            "model": reassembled(self.ema.model.state_dict(), self.mesh) if self.ema else live,
+            "live_model": live if self.ema else None,
+            "optimizer": {kind: reassembled(each, self.mesh) for kind, each in optimizer.items()},
+            "rate": self.updater.lr,
+            "scaler": self.scaler.state_dict(),
+        }
 
-    def restore(self, saved: Checkpoint) -> None:
-        state, mesh = saved.training, self.mesh
-        assert state
-        load_tensors(self.model, own_part(state.live_model or saved.model, mesh))
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        mesh = self.mesh
+        load_tensors(self.model, own_part(state["live_model"] or state["model"], mesh))
         if self.ema:
-            load_tensors(self.ema.model, own_part(saved.model, mesh))
-        optimizer = {kind: own_part(values, mesh) for kind, values in state.optimizer.items()}
-        self.updater.load_state_dict(optimizer, state.rate)
-        if state.scaler:
-            self.scaler.load_state_dict(state.scaler)
+            load_tensors(self.ema.model, own_part(state["model"], mesh))
+        optimizer = {kind: own_part(each, mesh) for kind, each in state["optimizer"].items()}
+        self.updater.load_state_dict(optimizer, state["rate"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
 
 
 def set_for_training(model: nn.Module, config: TrainConfig, mesh: Mesh) -> nn.Module:
@@ -173,6 +145,10 @@ def set_for_training(model: nn.Module, config: TrainConfig, mesh: Mesh) -> nn.Mo
             parameter.requires_grad_(True)
     _train_mode(model, config)
     return model
+
+
+def has_training_batchnorm(model: nn.Module) -> bool:
+    return any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules())
 
 
 def _train_mode(model: nn.Module, config: TrainConfig) -> None:

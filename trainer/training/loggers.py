@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import xxhash
@@ -27,7 +27,7 @@ class Logger(Protocol):
 
     def image(self, name: str, pixels: np.ndarray, step: int) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, has_failed: bool) -> None: ...
 
 
 class TensorBoardLogger:
@@ -59,7 +59,7 @@ class TensorBoardLogger:
         image = {"height": height, "width": width, "encoded_image_string": encoded.getvalue()}
         self._write(step=step, summary={"value": [{"tag": name, "image": image}]})
 
-    def close(self) -> None:
+    def close(self, has_failed: bool) -> None:
         pass
 
     def _write(self, **contents: Any) -> None:
@@ -88,6 +88,7 @@ class WandbLogger:
             name=folder.resolve().name,
             id=record.read_text(),
             resume="allow",
+            reinit="create_new",  # a run that the caller has open stays the caller's
             dir=folder,
             config=settings,
             settings={"console": "off", "quiet": True},
@@ -101,8 +102,8 @@ class WandbLogger:
     def image(self, name: str, pixels: np.ndarray, step: int) -> None:
         self._run.log({name: self._wandb.Image(Image.fromarray(pixels)), "step": step})
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, has_failed: bool) -> None:
+        self._run.finish(exit_code=int(has_failed))
 
 
 LOGGERS: dict[str, Callable[[Path, dict[str, Any], int], Logger]] = {
@@ -142,8 +143,11 @@ class Loggers:
                 pixels = draw()
                 self._send(lambda logger: logger.image(name, pixels, step))
 
-    def close(self) -> None:
-        self._send(lambda logger: logger.close())
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._send(lambda logger: logger.close(has_failed=error is not None))
 
     def _send(self, action: Callable[[Logger], None]) -> None:
         for name, logger in self._loggers.items():

@@ -20,13 +20,12 @@ from trainer.evaluation.scoring import score
 from trainer.gpu.watchdog import Watchdog
 from trainer.system.errors import Diverged, Interrupted, OutOfMemory, is_out_of_memory
 from trainer.system.hardware import Runtime
-from trainer.training.computation import Computation
 from trainer.training.defaults import BYTES_PER_PIXEL
 from trainer.training.monitor import Monitor
-from trainer.training.resume import given_record, resume_command, saved_settings
+from trainer.training.resume import plugin_code, resume_command, saved_settings
 from trainer.training.run_folder import BackgroundSaver
 from trainer.training.schedule import lr_factor
-from trainer.training.setup import Job
+from trainer.training.setup import PreparedRun
 from trainer.training.state import Progress
 from trainer.training.stepper import Stepper
 from trainer.weights.checkpoint import LAST, Checkpoint, TrainingState
@@ -40,8 +39,7 @@ NOT_VALIDATED = dict.fromkeys(("top1", "top5", "loss", "images", "balanced_top1"
 class Loop:
     def __init__(
         self,
-        job: Job,
-        computation: Computation,
+        run: PreparedRun,
         stepper: Stepper,
         source: BatchSource,
         monitor: Monitor,
@@ -49,10 +47,9 @@ class Loop:
         progress: Progress,
         signals: list[int],
     ) -> None:
-        self.job = job
-        self.config = job.config
-        self.sampler = job.sampler
-        self.computation = computation
+        self.run = run
+        self.config = run.config
+        self.sampler = run.sampler
         self.stepper = stepper
         self.learner = stepper.learner
         self.mesh = self.learner.mesh
@@ -60,13 +57,13 @@ class Loop:
         self.source = source
         if self.mesh.size == 1:  # ranks can only stop together, at a step
             source.while_waiting = self._stop_if_signalled
-        self.validation_source = KeptViews(source, job.splits.val, self._memory_to_come())
+        self.validation_source = KeptViews(source, run.splits.val, self._memory_to_come())
         self.monitor = monitor
         self.saver = saver
         self.signals = signals
         self.watchdog = Watchdog(source.device, self.mesh)
-        self.bad_train = UnreadableFiles(job.splits.train, self.config.data.max_unreadable)
-        self.bad_val = UnreadableFiles(job.splits.val, self.config.data.max_unreadable)
+        self.bad_train = UnreadableFiles(run.splits.train, self.config.data.max_unreadable)
+        self.bad_val = UnreadableFiles(run.splits.val, self.config.data.max_unreadable)
         self.bad_train.rows.update(progress.unreadable)
         # Since the last report:
         self.measures: list[Tensor] = []
@@ -74,7 +71,7 @@ class Loop:
         self.waited = 0.0
         self.reported_at = self.saved_at = self.clocked_at = time.monotonic()
 
-    def run(self) -> None:
+    def train(self) -> None:
         progress, config = self.progress, self.config
         batches = self.next_batches()
         while not progress.is_finished(config):
@@ -110,7 +107,7 @@ class Loop:
         step, mesh = self.progress.step, self.mesh
         if step >= self.sampler.steps:
             return iter(())
-        train = self.job.splits.train
+        train = self.run.splits.train
         return training_batches(
             self.source, train, self.sampler, step, mesh.data_rank, mesh.data_size
         )
@@ -181,8 +178,8 @@ class Loop:
         self.wait_for_save()
         raise Interrupted(
             signal_number,
-            f"{signal.Signals(signal_number).name}: saved at step {self.progress.step:,}; the same "
-            f"command with output={self.job.folder} continues",
+            f"{signal.Signals(signal_number).name}: saved at step {self.progress.step:,}",
+            f"the same command with output={self.run.folder} continues",
         )
 
     def clock(self) -> None:
@@ -214,10 +211,11 @@ class Loop:
     def validate(self) -> dict[str, Any]:
         """In fp32, so that `eval` gives the same score."""
         model = self.learner.model_for_validation()
-        classifier = Classifier(model, self.job.blueprint.preprocessing)
-        runtime, views = Runtime(self.source.device, "fp32"), self.computation.validation_views
+        classifier = Classifier(model, self.run.plan.preprocessing)
+        assert self.run.computation
+        runtime, views = Runtime(self.source.device, "fp32"), self.run.computation.validation_views
         inference = Inference([classifier], runtime, fitting_views=views)
-        copies, scores = self.job.splits.val_copies, None
+        copies, scores = self.run.splits.val_copies, None
         try:
             scores = score(
                 inference, self.bad_val, self.validation_source, self.mesh, self.pause, copies
@@ -239,31 +237,29 @@ class Loop:
         if self.mesh.all_reduce_max(not self.learner.weights_are_finite())[0]:
             raise self._diverged("update", self.progress.step)
         self.saver.wait()  # so that only one snapshot is ever held
-        snapshot = self.learner.snapshot() if self.mesh.data_rank == 0 else None
+        learnt = self.learner.state_dict() if self.mesh.data_rank == 0 else None
         self.clock()
         self.saved_at = time.monotonic()
-        if not (snapshot and self.mesh.is_leader):
+        if not (learnt and self.mesh.is_leader):
             return None
-        blueprint, splits = self.job.blueprint, self.job.splits
+        plan, splits = self.run.plan, self.run.splits
         state = Checkpoint(
-            model=snapshot.model,
-            classes=blueprint.classes,
+            model=learnt.pop("model"),
+            classes=plan.classes,
             config=saved_settings(self.config),
-            preprocessing=blueprint.preprocessing.as_dict(),
+            preprocessing=plan.preprocessing.as_dict(),
             held_out=splits.val.names() if splits.val.held_out else [],
             data_record=splits.record(),
             epoch=len(self.progress.history),
             step=self.progress.step,
             training=TrainingState(
-                live_model=snapshot.live_model,
-                optimizer=snapshot.optimizer,
-                rate=snapshot.lr,
-                scaler=snapshot.scaler,
-                progress=self.progress.as_dict(),
-                colour_axes=blueprint.colour_axes,
+                **learnt,
+                progress=self.progress.state_dict(),
+                colour_axes=plan.colour_axes,
                 fingerprint=splits.fingerprint,
-                hardware=self.job.hardware,
-                given=given_record(self.config),
+                hardware=self.run.hardware,
+                request=self.config.request.state_dict(),
+                code=plugin_code(self.config),
             ),
         )
         self.saver.start(state)
@@ -271,7 +267,7 @@ class Loop:
 
     def _diverged(self, what: str, step: int) -> Diverged:
         self.saver.wait()
-        optimizer, last = self.config.optimizer, self.job.folder / LAST
+        optimizer, last = self.config.optimizer, self.run.folder / LAST
         lower = [f"optimizer.lr={(optimizer.lr or 0) / 10:.3g}"]
         if optimizer.name == "muon":
             lower.append(f"optimizer.muon_lr={optimizer.muon_lr / 10:.3g}")
@@ -281,4 +277,4 @@ class Loop:
                 f"{last} is the last good checkpoint, and a lower rate or clip_norm can go on from "
                 f"it: {resume_command(self.config, *lower)}"
             )
-        return Diverged(f"the {what} is not finite at step {step:,}; {advice}")
+        return Diverged(f"the {what} is not finite at step {step:,}", advice)

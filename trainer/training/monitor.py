@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -21,12 +21,14 @@ from trainer.system.console import say
 from trainer.training.loggers import Loggers
 from trainer.training.pack_advice import pack_advice
 from trainer.training.resume import saved_settings
-from trainer.training.setup import Job
+from trainer.training.setup import PreparedRun
 from trainer.training.state import Line, Progress
 from trainer.training.step import StepInputs
 
-# The loss is compared with chance from this step on, or from half-way through a shorter run.
-PATIENCE_STEPS, WINDOW_STEPS, NEAR_CHANCE = 2000, 50, 0.98
+# The loss is compared with chance after this many steps and epochs, since a good run may stay there
+# for a while. A shorter run is judged at its end, unless it is too short to have learnt anything.
+PATIENCE_STEPS, PATIENCE_EPOCHS, FEWEST_STEPS = 2000, 2, 100
+WINDOW_STEPS, NEAR_CHANCE = 50, 0.98
 # A network that has learnt something makes at most this share of the commonest class's mistakes.
 LEARNT = 0.5
 SLOW_LOADER_SHARE = 0.25
@@ -37,15 +39,15 @@ SAMPLES, SAMPLE_SIDE, SAMPLE_COLUMNS = 16, 112, 8
 
 @contextmanager
 def monitoring(
-    job: Job, progress: Progress, device: torch.device, is_leader: bool
+    run: PreparedRun, progress: Progress, device: torch.device, is_leader: bool
 ) -> Iterator["Monitor"]:
-    config = job.config
+    config = run.config
     loggers = Loggers(
-        config.log if is_leader else (), job.folder, saved_settings(config), progress.step
+        config.log if is_leader else (), run.folder, saved_settings(config), progress.step
     )
-    total, done = job.sampler.steps * config.batch, progress.step * config.batch
-    with closing(loggers), console.progress("train", total, initial=done, smoothing=0.1) as bar:
-        yield Monitor(job, progress, device, loggers, bar)
+    total, done = run.sampler.steps * config.batch, progress.step * config.batch
+    with loggers, console.progress("train", total, initial=done, smoothing=0.1) as bar:
+        yield Monitor(run, progress, device, loggers, bar)
 
 
 def mean_area(sampler: Sampler, first_step: int = 0) -> float:
@@ -54,19 +56,19 @@ def mean_area(sampler: Sampler, first_step: int = 0) -> float:
     return float(np.mean([(sampler.crop_at(step) / sampler.crop) ** 2 for step in steps]))
 
 
-def validation_cost(job: Job) -> float:
+def validation_cost(run: PreparedRun) -> float:
     """Counted in training images at the full crop."""
-    area = (job.blueprint.preprocessing.crop / job.sampler.crop) ** 2
-    return len(job.splits.val) * area * FORWARD_COST
+    area = (run.plan.preprocessing.crop / run.sampler.crop) ** 2
+    return len(run.splits.val) * area * FORWARD_COST
 
 
 class Monitor:
     def __init__(
-        self, job: Job, progress: Progress, device: torch.device, loggers: Loggers, bar: Any
+        self, run: PreparedRun, progress: Progress, device: torch.device, loggers: Loggers, bar: Any
     ) -> None:
-        self.job = job
-        self.config = job.config
-        self.sampler = job.sampler
+        self.run = run
+        self.config = run.config
+        self.sampler = run.sampler
         self.progress = progress
         self.device = device
         self.loggers = loggers
@@ -131,10 +133,11 @@ class Monitor:
         self._blame_loader(line["images_per_second"], line["data_wait"])
 
     def _compare_with_chance(self, step: int) -> None:
-        if step < min(PATIENCE_STEPS, self.sampler.steps // 2 + 1):
+        patience = max(PATIENCE_STEPS, PATIENCE_EPOCHS * self.sampler.steps_per_epoch)
+        if step < max(FEWEST_STEPS, min(patience, self.sampler.steps)):
             return
         smoothing = self.config.loss.label_smoothing
-        counts = np.array(self.job.blueprint.images_per_class)
+        counts = np.array(self.run.plan.images_per_class)
         if self.config.balance:
             counts = counts.clip(max=1)
         shares = counts[counts > 0] / counts.sum()
@@ -159,7 +162,7 @@ class Monitor:
         area_now = (sampler.crop_at(step - 1) / sampler.crop) ** 2
         trained = (sampler.steps - step) * config.batch * mean_area(sampler, step)
         validations = -(-(config.epochs - len(self.progress.history)) // config.eval_every)
-        scored = validations * validation_cost(self.job)
+        scored = validations * validation_cost(self.run)
         left = timedelta(seconds=round((trained + scored) / area_now / rate))
         self._say_once("time", f"expected time: about {left} more")
 
@@ -167,7 +170,7 @@ class Monitor:
         if waiting <= SLOW_LOADER_SHARE or "loader" in self.said:
             return
         advice = pack_advice(
-            self.job.splits.train,
+            self.run.splits.train,
             self.config.data,
             self.device,
             images_left=(self.sampler.steps - self.progress.step) * self.config.batch,

@@ -1,9 +1,10 @@
 """A run's opening lines."""
 
 from trainer.data.loading.source import BatchSource
-from trainer.gpu.execution import Execution
 from trainer.system.console import say
-from trainer.training.setup import Job
+from trainer.training.learner import has_training_batchnorm
+from trainer.training.setup import PreparedRun
+from trainer.training.stepper import Stepper
 
 # Below this many images, published weights beat any training from scratch.
 SMALL_SET = 10_000
@@ -12,16 +13,16 @@ LOPSIDED = 5
 _FROM_THE_WEIGHTS = ("model", "data.crop")
 
 
-def announce(job: Job, step: int, execution: Execution, source: BatchSource) -> None:
-    config, train, sampler = job.config, job.splits.train, job.sampler
+def announce(run: PreparedRun, step: int, stepper: Stepper, source: BatchSource) -> None:
+    config, train, sampler = run.config, run.splits.train, run.sampler
     model, optimizer = config.model.arch or config.model.name, config.optimizer
     passes = f" in {config.accumulate} passes" if config.accumulate > 1 else ""
     size = f"{sampler.crop} px"
-    if (scoring_crop := job.blueprint.preprocessing.crop) != sampler.crop:
+    if (scoring_crop := run.plan.preprocessing.crop) != sampler.crop:
         size += f" (scored at {scoring_crop})"
-    say(f"model: {model} at {size} on {job.hardware}, with {execution.describe()}")
+    say(f"model: {model} at {size} on {run.hardware}, with {stepper.execution.describe()}")
     say(
-        f"data: {len(train):,} + {len(job.splits.val):,} images in {len(train.classes):,} classes, "
+        f"data: {len(train):,} + {len(run.splits.val):,} images in {len(train.classes):,} classes, "
         f"{source.description}"
     )
     rate = f"{optimizer.lr:.4g}"
@@ -31,15 +32,23 @@ def announce(job: Job, step: int, execution: Execution, source: BatchSource) -> 
         f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, "
         f"batch {config.batch}{passes}, {optimizer.name} at rate {rate} ({config.schedule.name})"
     )
+    replicas = 1 if config.sync_batchnorm else stepper.learner.mesh.data_size
+    seen = config.batch // (replicas * config.accumulate)
+    if seen < config.batch and has_training_batchnorm(stepper.learner.model):
+        say(f"BatchNorm sees {seen} images at a time")
     if not step:
-        _give_hints(job)
-    say(f"run folder: {job.folder}" + (f", resuming at step {step:,}" if step else ""))
+        _give_hints(run)
+    say(f"run folder: {run.folder}" + (f", resuming at step {step:,}" if step else ""))
 
 
-def _give_hints(job: Job) -> None:
-    config, counts = job.config, job.blueprint.images_per_class
-    if sum(counts) < SMALL_SET and not config.init and config.data.name == "root":
-        replaced = [f"{key}=" for key in config.given.keys if key.startswith(_FROM_THE_WEIGHTS)]
+def _give_hints(run: PreparedRun) -> None:
+    config, counts = run.config, run.plan.images_per_class
+    keys, job = config.request.keys, config.request.job
+    # Someone who sweeps, follows a paper or changes a network's parts wants that very network.
+    is_a_study = (job and job.in_sweep) or config.request.choices.get("recipe") == "paper"
+    is_a_study = is_a_study or any(key.startswith("model.") for key in keys)
+    if sum(counts) < SMALL_SET and not (config.init or is_a_study) and config.data.name == "root":
+        replaced = [f"{key}=" for key in keys if key in _FROM_THE_WEIGHTS]
         change = f"in place of {' and '.join(replaced)}" if replaced else "to the command"
         say(
             "hint: a set this small scores far higher from published weights; "

@@ -1,20 +1,15 @@
 """One run from start to finish, as `train` and `kfold` make it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from trainer.config.commands.train import TrainConfig
 from trainer.data.splits import Splits
-from trainer.models.alexnet import TOWERS
-from trainer.parallel.launch import Launcher
 from trainer.system.console import say
-from trainer.system.errors import UserError
-from trainer.training.computation import choose_computation
 from trainer.training.rank import train_rank
-from trainer.training.resume import resume_command, stored_settings, with_saved_values
+from trainer.training.resume import resume_command
 from trainer.training.setup import prepared
 from trainer.training.state import Line, Progress
-from trainer.weights import checkpoint
 
 
 @dataclass(frozen=True)
@@ -34,48 +29,15 @@ class FinishedRun:
         return best
 
 
-def launcher_for(config: TrainConfig) -> Launcher:
-    towers = TOWERS if config.parallel == "split" else 1
-    return Launcher(config.device, config.devices, towers)
-
-
-def located(config: TrainConfig) -> TrainConfig:
-    """With resume=, the run's folder and where it was computed, which the launcher needs first."""
-    if not config.resume:
-        return config
-    folder = Path(config.resume)
-    folder = folder.parent if folder.name == checkpoint.LAST else folder
-    if not (folder / checkpoint.LAST).is_file():
-        raise UserError(f"resume={config.resume} has no {checkpoint.LAST}; give a run's folder")
-    if config.output and Path(config.output).resolve() != folder.resolve():
-        raise UserError("resume= continues a run in its own folder; remove output=")
-    config = replace(config, output=str(folder))
-    saved = with_saved_values(
-        config, stored_settings(checkpoint.load(folder / checkpoint.LAST), config)
-    )
-    return replace(
-        config,
-        device=saved.device,
-        precision=saved.precision,
-        devices=saved.devices,
-        parallel=saved.parallel,
-    )
-
-
-def train(config: TrainConfig, launcher: Launcher) -> FinishedRun:
-    with prepared(config, launcher) as job:
-        progress = job.progress()
-        if progress.is_finished(job.config):
-            longer = resume_command(job.config, f"epochs={2 * job.config.epochs}")
-            say(f"{job.folder} has already finished; to train for longer: {longer}")
+def train(config: TrainConfig) -> FinishedRun:
+    with prepared(config) as (run, launcher):
+        progress = run.progress()
+        if run.computation is None:
+            longer = resume_command(run.config, f"epochs={2 * run.config.epochs}")
+            say(f"{run.folder} has already finished; to train for longer: {longer}")
         else:
-            computation = choose_computation(
-                job.blueprint, job.splits, job.sampler, launcher, False
-            )
-            captures = computation.execution.graph
-            progress = launcher.run(
-                train_rank, job, computation, handles_signals=True, captures=captures
-            )
-            if len(progress.history) < job.config.epochs:
-                say(f"stopping early: {job.config.patience} validations brought no gain")
-    return FinishedRun(job.config, progress, job.splits)
+            captures = run.computation.execution.graph
+            progress = launcher.run(train_rank, run, handles_signals=True, captures=captures)
+            if len(progress.history) < run.config.epochs:
+                say(f"stopping early: {run.config.patience} validations brought no gain")
+    return FinishedRun(run.config, progress, run.splits)

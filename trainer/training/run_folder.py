@@ -4,14 +4,17 @@ import itertools
 import json
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
-from trainer.analysis.runs import CONFIG, METRICS
+from trainer.analysis.runs import METRICS
+from trainer.config import RUN_FILE
 from trainer.config.commands.train import TrainConfig
-from trainer.config.experiments import worked_out_comment
+from trainer.config.setting import flatten
+from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.files import write_text
 from trainer.training.resume import saved_settings
@@ -42,9 +45,9 @@ def refuse_foreign(folder: Path) -> None:
         return
     found = [name for name in (BEST, METRICS, CHANGES) if (folder / name).exists()]
     found += [path.name for path in folder.glob("epoch-*.pt")]
-    config = folder / CONFIG
+    config = folder / RUN_FILE
     if config.exists() and not config.read_bytes().startswith(_HEADING.encode()):
-        found.append(CONFIG)
+        found.append(RUN_FILE)
     if found:
         raise UserError(f"{folder} has a {found[0]} but no {LAST} to resume from; change output=")
 
@@ -54,8 +57,12 @@ def config_text(settings: dict[str, Any]) -> str:
 
 
 def write_config(folder: Path, config: TrainConfig) -> None:
-    heading = f"{_HEADING}{checkpoint.FORMAT}\n{worked_out_comment(config)}"
-    write_text(folder / CONFIG, heading + config_text(saved_settings(config)))
+    """The plan's settings. Under `auto` are those that the request left to it, and the folder."""
+    settings = saved_settings(config)
+    values = flatten(settings)
+    auto = {key: values[key] for key in (*config.request.auto, "output")}
+    text = config_text(settings | {"auto": auto})
+    write_text(folder / RUN_FILE, f"{_HEADING}{checkpoint.FORMAT}\n{text}")
 
 
 def save(folder: Path, state: Checkpoint) -> None:
@@ -63,10 +70,23 @@ def save(folder: Path, state: Checkpoint) -> None:
     publish(folder, state)
 
 
+def with_weights_at_hand(folder: Path, state: Checkpoint) -> Checkpoint:
+    """A run whose best.pt has been deleted must not go on reporting that epoch's score."""
+    assert state.training
+    progress = Progress.from_state_dict(state.training.progress)
+    best = progress.best(state.config["best_by"])
+    # The present weights may be the best, and a crash may have come before they were published.
+    if not best or best["step"] == state.step or (folder / BEST).exists():
+        return state
+    say(f"{folder / BEST} is gone, so epoch {best['epoch']} no longer counts as the best")
+    progress.forget_best_weights()
+    return replace(state, training=replace(state.training, progress=progress.state_dict()))
+
+
 def publish(folder: Path, state: Checkpoint, after_a_stop: bool = False) -> None:
     """Brings the other files up to `state`; a crash may have come between the writes."""
     assert state.training
-    progress = Progress.from_dict(state.training.progress)
+    progress = Progress.from_state_dict(state.training.progress)
     if progress.changes:
         _write_lines(folder / CHANGES, progress.changes)
     if not progress.history:

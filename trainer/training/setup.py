@@ -4,51 +4,48 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
-from trainer.config.setting import as_dict, from_dict
+from trainer.config.setting import Request, as_dict, from_dict
 from trainer.data.dataset import data_folders
 from trainer.data.loading.unreadable import scan_for_unreadable
 from trainer.data.sampler import Sampler
 from trainer.data.splits import SavedData, Splits, open_splits
-from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.provenance import record_of
 from trainer.models.build import check_tensors, meta_model
-from trainer.models.registry import smallest_crop, tower_count
-from trainer.parallel.launch import Launcher
+from trainer.parallel.launch import Launcher, host_mesh
+from trainer.parallel.mesh import Mesh
+from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.files import exclusive, refuse_inside
-from trainer.system.hardware import common_precision
-from trainer.training import finetune, resume, run_folder
-from trainer.training.crop_sizes import with_possible_crops
-from trainer.training.defaults import resolved
-from trainer.training.learner import Blueprint
+from trainer.training import finetune, placement, resume, run_folder
+from trainer.training.computation import Computation, choose_computation
 from trainer.training.loggers import check_loggers
+from trainer.training.plan import Plan, make_plan, with_sizes
 from trainer.training.state import Progress
-from trainer.training.teacher import class_numbers, read_teacher
+from trainer.training.teacher import read_teachers
 from trainer.weights import checkpoint
-from trainer.weights.bundle import Weights
 from trainer.weights.checkpoint import LAST, Checkpoint, Tensors
 
 
 @dataclass(eq=False)
-class Job:
-    blueprint: Blueprint
+class PreparedRun:
+    plan: Plan
     splits: Splits
     hardware: str
+    # None for a run that has finished.
+    computation: Computation | None
     # A new run has the tensors that it inherits, and a resumed one its checkpoint.
     initial: Tensors = field(default_factory=dict)
     saved: Checkpoint | None = None
 
     @property
     def config(self) -> TrainConfig:
-        return self.blueprint.config
+        return self.plan.config
 
     @property
     def folder(self) -> Path:
@@ -56,193 +53,164 @@ class Job:
 
     @property
     def sampler(self) -> Sampler:
-        config, preprocessing = self.config, self.blueprint.preprocessing
-        assert config.data.crop
-        return Sampler(
-            len(self.splits.train),
-            config.batch,
-            config.epochs,
-            config.seed,
-            config.augment,
-            config.data.crop,
-            smallest_crop(config.model),
-            preprocessing.white_level,
-            self.splits.train.labels if config.balance else None,
-        )
+        return self.plan.sampler(self.splits.train)
 
     def progress(self) -> Progress:
         training = self.saved.training if self.saved else None
-        return Progress.from_dict(training.progress) if training else Progress()
-
-
-@dataclass(frozen=True, eq=False)
-class _Start:
-    """What the leader works out for a new run. Only its host needs the files of init=."""
-
-    config: TrainConfig
-    initial: Tensors
-    preprocessing: Preprocessing
-    colour_axes: Tensor | None
-    inherited_images: np.ndarray
-
-    def message(self) -> tuple[Any, ...]:
-        images = torch.from_numpy(self.inherited_images.view(np.int64))
-        settings = as_dict(self.config)
-        return settings, self.initial, self.preprocessing.as_dict(), self.colour_axes, images
-
-    @classmethod
-    def from_message(cls, message: tuple[Any, ...], own: TrainConfig) -> "_Start":
-        settings, initial, preprocessing, colour_axes, images = message
-        config = from_dict(TrainConfig, settings)
-        # Each host may keep the data in a place of its own.
-        config = replace(config, data=replace(own.data, crop=config.data.crop), given=own.given)
-        preprocessing = Preprocessing.from_dict(preprocessing)
-        return cls(config, initial, preprocessing, colour_axes, images.numpy().view(np.uint64))
+        return Progress.from_state_dict(training.progress) if training else Progress()
 
 
 @contextmanager
-def prepared(config: TrainConfig, launcher: Launcher) -> Iterator[Job]:
-    """The job, for as long as its run folder is held. Only the leader's host needs that folder."""
-    mesh = launcher.mesh
-    check_loggers(config.log)
+def prepared(asked: TrainConfig) -> Iterator[tuple[PreparedRun, Launcher]]:
+    """The run, for as long as its folder is held. Only the leader's host needs that folder."""
+    mesh = host_mesh()
+    check_loggers(asked.log)
+    asked = _with_folder(asked)
     with ExitStack() as stack:
         saved = None
-        if mesh.is_leader and config.output:
-            run_folder.refuse_foreign(Path(config.output))
-            if Path(config.output, LAST).exists():
-                stack.enter_context(exclusive(Path(config.output)))
-                saved = checkpoint.load(Path(config.output, LAST))
+        if mesh.is_leader and _has_checkpoint(asked):
+            stack.enter_context(exclusive(Path(asked.output or "")))
+            saved = checkpoint.load(Path(asked.output or "", LAST))
         contents = mesh.broadcast(saved.contents() if saved else None, "the leader's checkpoint")
         if contents:
-            job = _resumed_job(config, Checkpoint.from_contents(contents), launcher)
-        else:
-            _refuse_inside_data(config)
-            job = new_job(config, launcher)
-        if config.data.scan and mesh.is_leader:
-            for index in (job.splits.train, job.splits.val):
-                scan_for_unreadable(index, job.config.data)
-        if not contents and mesh.is_leader:
-            job.config.output = config.output or str(run_folder.new_folder(job.config.model.name))
-            stack.enter_context(exclusive(job.folder))
-            if (job.folder / LAST).exists():
-                raise UserError(f"another process has just begun a run in {job.folder}")
-        job.config.output = mesh.broadcast(job.config.output, "the leader's preparation")
-        yield job
+            yield _resumed_run(asked, Checkpoint.from_contents(contents))
+            return
+        _refuse_inside_data(asked)
+        run, launcher = new_run(asked)
+        output = asked.output
+        if mesh.is_leader:
+            output = output or str(run_folder.new_folder(run.config.model.name))
+            stack.enter_context(exclusive(Path(output)))
+            if Path(output, LAST).exists():
+                raise UserError(f"another process has just begun a run in {output}")
+        output = mesh.broadcast(output, "the leader's preparation")
+        run.plan = replace(run.plan, config=replace(run.config, output=output))
+        yield run, launcher
 
 
-def new_job(config: TrainConfig, launcher: Launcher) -> Job:
-    mesh, hardware = launcher.mesh, _hardware(config, launcher)
-    splits = _checked_splits(config, launcher)
-    teachers = _teachers(config, splits)
-    start = _fresh_start(config, splits, teachers, launcher) if mesh.is_leader else None
-    message = mesh.broadcast(start.message() if start else None, "the leader's preparation")
-    start = start or _Start.from_message(message, config)
-    _check_placement(start.config, splits, launcher)
-    splits = replace(splits, inherited=start.inherited_images)
-    blueprint = _blueprint(start.config, splits, start.preprocessing, start.colour_axes, teachers)
-    return Job(blueprint, splits, hardware, initial=start.initial)
+def whole_request(asked: TrainConfig) -> TrainConfig:
+    """The request with what `init=` or `resume=` adds to it."""
+    asked = _with_folder(asked)
+    if not (asked.resume and _has_checkpoint(asked)):
+        return finetune.with_source(asked)[0]
+    saved = checkpoint.load(Path(asked.output or "", LAST))
+    return resume.merged(asked, resume.stored_settings(saved, asked.output))
 
 
-def _resumed_job(asked: TrainConfig, saved: Checkpoint, launcher: Launcher) -> Job:
-    hardware = _hardware(asked, launcher)
-    config, changed = resume.continued(asked, saved, hardware)
+def new_run(asked: TrainConfig) -> tuple[PreparedRun, Launcher]:
+    """The leader makes the plan, so only its host needs the files of `init=`."""
+    mesh = host_mesh()
+    config, source = finetune.with_source(asked) if mesh.is_leader else (asked, None)
+    launcher = placement.launcher_for(config)
+    splits = _checked_splits(config, mesh)
+    teachers = read_teachers(config.teacher, splits.train.classes)
+    message = None
+    if mesh.is_leader:
+        initial = {}
+        if source:
+            model, classes = with_sizes(config, source).model, splits.train.classes
+            initial = finetune.inherited(
+                source, str(config.init), model, classes, config.has_aux_heads
+            )
+        for weights in filter(None, [source, *teachers]):
+            splits = splits.inheriting(record_of(weights))
+        plan = make_plan(config, splits.train, source, placement.hardware_of(launcher))
+        settings = as_dict(plan.config), plan.config.request.state_dict()
+        seen = torch.from_numpy(splits.inherited.view(np.int64))
+        message = *settings, plan.preprocessing.as_dict(), plan.colour_axes, initial, seen
+    values, request, preprocessing, colour_axes, initial, seen = mesh.broadcast(
+        message, "the leader's preparation"
+    )
+    config = replace(
+        from_dict(TrainConfig, values), request=Request(**request, job=asked.request.job)
+    )
+    # Each host may keep the data in a place of its own.
+    config = replace(config, data=replace(asked.data, crop=config.crop))
+    splits = replace(splits, inherited=seen.numpy().view(np.uint64))
+    plan = Plan.for_images(
+        config, splits.train, Preprocessing.from_dict(preprocessing), colour_axes
+    )
+    run = _ready(replace(plan, teachers=teachers), splits, launcher)
+    return replace(run, initial=initial), launcher
+
+
+def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, Launcher]:
+    stored = resume.stored_settings(saved, asked.output)
     assert saved.training
+    config = resume.merged(asked, stored)
+    launcher, folder = placement.launcher_for(config), Path(asked.output or "")
+    hardware = placement.describe_hardware(config, launcher)
+    resume.refuse_another_experiment(config, asked, saved)
     _refuse_inside_data(config)
     network = meta_model(config.model, len(saved.classes), config.has_aux_heads)
-    check_tensors(
-        network.state_dict(), saved.model, f"{LAST} does not fit today's {config.model.name}"
-    )
+    where = f"{LAST} does not fit today's {config.model.name}"
+    check_tensors(network.state_dict(), saved.model, where)
     data = SavedData(saved.classes, saved.held_out, saved.training.fingerprint, saved.data_record)
-    splits = _checked_splits(config, launcher, data)
-    _check_placement(config, splits, launcher)
-    config, changed = resume.with_decay_for_length(config, changed, len(splits.train))
-    is_finished = Progress.from_dict(saved.training.progress).is_finished(config)
-    teachers = [] if is_finished and not changed else _teachers(config, splits)
-    folder = Path(config.output or "")
+    splits = _checked_splits(config, launcher.mesh, data)
+    config = resume.with_new_rates(config, stored, len(splits.train))
+    changes = resume.allowed_changes(config, asked, saved, hardware)
+    preprocessing = Preprocessing.from_dict(saved.preprocessing)
+    plan = Plan.for_images(config, splits.train, preprocessing, saved.training.colour_axes)
+    going_on = resume.with_changes(saved, config, changes) if changes else saved
+    run = PreparedRun(plan, splits, hardware, None, saved=going_on)
+    if not run.progress().is_finished(config):
+        teachers = read_teachers(config.teacher, saved.classes)
+        for teacher in teachers:
+            splits = splits.inheriting(record_of(teacher))
+        run = _ready(replace(plan, teachers=teachers), splits, launcher)
+        if run.config.accumulate != config.accumulate:
+            say(f"continuing with accumulate={run.config.accumulate}, which suits this hardware")
+            changes |= {"accumulate": [stored.accumulate, run.config.accumulate]}
+            going_on = resume.with_changes(saved, run.config, changes)
     if launcher.mesh.is_leader:
         run_folder.publish(folder, saved, after_a_stop=True)
-    if changed:
-        saved = resume.with_changes(saved, config, changed)
-        if launcher.mesh.is_leader:  # at once, so that the run goes on under them after a kill
-            run_folder.save(folder, saved)
-            run_folder.write_config(folder, config)
-    assert saved.training
-    preprocessing = Preprocessing.from_dict(saved.preprocessing)
-    blueprint = _blueprint(config, splits, preprocessing, saved.training.colour_axes, teachers)
-    return Job(blueprint, splits, hardware, saved=saved)
+        going_on = run_folder.with_weights_at_hand(folder, going_on)
+        if going_on is not saved:  # at once, so that the run goes on under them after a kill
+            run_folder.save(folder, going_on)
+            run_folder.write_config(folder, run.config)
+    return replace(run, saved=going_on), launcher
 
 
-def _fresh_start(
-    config: TrainConfig,
-    splits: Splits,
-    teachers: list[Weights],
-    launcher: Launcher,
-) -> _Start:
-    asked, train, initial = config, splits.train, {}
-    source = finetune.read_init(config) if config.init else None
-    if source:
-        config = finetune.for_fine_tuning(config, source)
-        initial = finetune.inherited(
-            source, str(config.init), config.model, train.classes, config.has_aux_heads
-        )
-        splits = splits.inheriting(record_of(source))
-    for teacher in teachers:
-        splits = splits.inheriting(record_of(teacher))
-    crop = config.data.crop or (source.preprocessing.crop if source else config.model.size)
-    config = with_possible_crops(config, crop)
-    replicas = launcher.ranks // launcher.towers
-    memory = min(device.memory for device in launcher.devices)
-    if launcher.kind != "cuda" and not launcher.launched:  # the ranks to come will share it
-        memory //= launcher.ranks
-    config = resolved(config, crop, len(train), replicas, memory)
-    _check_placement(config, splits, launcher)
-    preprocessing, colour_axes = fit_preprocessing(
-        config.augment, crop, train, config.data.workers, source.preprocessing if source else None
-    )
-    if source:
-        preprocessing = finetune.with_chosen_interpolation(config, preprocessing)
-    else:
-        preprocessing = finetune.starting_preprocessing(config, preprocessing)
-    # Fine-tuning composes the command again, which knows nothing of a sweep's or a fold's folder.
-    config = replace(config, output=asked.output, fold=asked.fold, given=asked.given)
-    return _Start(config, initial, preprocessing, colour_axes, splits.inherited)
+def _ready(plan: Plan, splits: Splits, launcher: Launcher) -> PreparedRun:
+    """Decides how the plan is computed, which settles its number of passes."""
+    config = plan.config
+    hardware = placement.describe_hardware(config, launcher)
+    placement.check_placement(config, len(splits.train), launcher)
+    if config.data.scan and launcher.mesh.is_leader:
+        for index in (splits.train, splits.val):
+            scan_for_unreadable(index, config.data)
+    computation = choose_computation(plan, splits, launcher)
+    plan = replace(plan, config=replace(config, accumulate=computation.passes))
+    return PreparedRun(plan, splits, hardware, computation)
 
 
-def _blueprint(
-    config: TrainConfig,
-    splits: Splits,
-    preprocessing: Preprocessing,
-    colour_axes: Tensor | None,
-    teachers: list[Weights],
-) -> Blueprint:
-    classes = splits.train.classes
-    counts = np.bincount(splits.train.labels, minlength=len(classes)).tolist()
-    return Blueprint(config, classes, counts, preprocessing, colour_axes, teachers)
+def _with_folder(config: TrainConfig) -> TrainConfig:
+    """resume= names the run's folder, as output= does for the same command."""
+    if not config.resume:
+        return config
+    folder = Path(config.resume)
+    folder = folder.parent if folder.name == LAST else folder
+    if config.output and Path(config.output).resolve() != folder.resolve():
+        raise UserError("resume= continues a run in its own folder", "remove output=")
+    return replace(config, output=str(folder))
 
 
-def _teachers(config: TrainConfig, splits: Splits) -> list[Weights]:
-    teachers = [read_teacher(reference) for reference in config.teacher or ()]
-    for reference, teacher in zip(config.teacher or (), teachers, strict=True):
-        teacher.check(reference)
-        class_numbers(teacher, splits.train.classes)
-    return teachers
+def _has_checkpoint(config: TrainConfig) -> bool:
+    """Refuses a folder that can be neither continued nor started in."""
+    if not config.output:
+        return False
+    has_one = Path(config.output, LAST).exists()
+    if config.resume and not has_one:
+        raise UserError(f"resume={config.resume} has no {LAST}", "give a run's folder")
+    run_folder.refuse_foreign(Path(config.output))
+    return has_one
 
 
 def _refuse_inside_data(config: TrainConfig) -> None:
     refuse_inside(Path(config.output or "runs"), data_folders(config.data))
 
 
-def _hardware(config: TrainConfig, launcher: Launcher) -> str:
-    if config.sync_batchnorm and launcher.kind != "cuda":
-        raise UserError("sync_batchnorm=true needs GPUs; remove it")
-    names = " and ".join(dict.fromkeys(device.name for device in launcher.devices))
-    hardware = f"{launcher.ranks} x {names}, {common_precision(launcher.devices, config.precision)}"
-    return f"{hardware}, split" if launcher.towers > 1 else hardware
-
-
-def _checked_splits(
-    config: TrainConfig, launcher: Launcher, saved: SavedData | None = None
-) -> Splits:
+def _checked_splits(config: TrainConfig, mesh: Mesh, saved: SavedData | None = None) -> Splits:
     splits = open_splits(config.data, config.folds, config.fold, config.seed, saved)
     train = splits.train
     if train.storage == "parquet":
@@ -253,21 +221,6 @@ def _checked_splits(
         raise UserError(f"{train.root} has one class, '{train.classes[0]}'; training needs two")
     if not len(splits.val):
         raise UserError(f"{train.root} has too few images to hold any out; add a val/ folder")
-    if len(set(launcher.mesh.gather(splits.fingerprint, "the other hosts' data"))) > 1:
+    if len(set(mesh.all_gather(splits.fingerprint, "the other hosts' data"))) > 1:
         raise UserError("the hosts see different data at data.root; give each the same copy")
     return splits
-
-
-def _check_placement(config: TrainConfig, splits: Splits, launcher: Launcher) -> None:
-    if launcher.towers > tower_count(config.model):
-        raise UserError(f"parallel=split is for AlexNet's two towers, not for {config.model.name}")
-    passes = launcher.ranks // launcher.towers * config.accumulate
-    if config.batch < 2 * passes:
-        raise UserError(
-            f"batch_size={config.batch} leaves fewer than 2 images for a forward pass; "
-            f"use {2 * passes} or more, or lower devices or accumulate"
-        )
-    if len(splits.train) < config.batch:
-        raise UserError(
-            f"batch_size={config.batch} exceeds the {len(splits.train)} training images; lower it"
-        )

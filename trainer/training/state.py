@@ -18,7 +18,7 @@ class EpochTotals:
     seconds: float = 0.0  # in training steps
     waited: float = 0.0
     wall_seconds: float = 0.0
-    # Each step's share of right answers. A run of format 1 has steps without one.
+    # The sum of the steps' shares of right answers, and how many steps it covers.
     accuracy: float = 0.0
     accuracy_steps: int = 0
 
@@ -41,10 +41,10 @@ class Progress:
     schedule_start: int = 0
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Self:
+    def from_state_dict(cls, saved: dict[str, Any]) -> Self:
         return replace(cls(**saved), epoch=EpochTotals(**saved["epoch"]))
 
-    def as_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def validated(self) -> list[Line]:
@@ -52,6 +52,12 @@ class Progress:
 
     def best(self, best_by: str) -> Line | None:
         return best_line(self.history, best_by)
+
+    def forget_best_weights(self) -> None:
+        """best.pt is gone, so only the present weights and later ones can be the best."""
+        for line in self.validated():
+            if line["step"] < self.step:
+                line["weights_lost"] = True
 
     def has_run_out_of_patience(self, config: TrainConfig) -> bool:
         best = max(self.validated(), key=lambda line: merit(line, config.best_by), default=None)

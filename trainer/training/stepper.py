@@ -35,7 +35,7 @@ class Stepper:
         """`crops` are the sizes to be ready for. The caller undoes what warming up changes."""
         self.learner = learner
         self.execution = execution
-        sizes = sorted(crops, reverse=True) or [learner.config.data.crop or 0]
+        sizes = sorted(crops, reverse=True) or [learner.config.crop]
         step = build_step(learner, execution)
         self._run: Callable[[StepInputs], Tensor] = step
         if not warms_up(learner, execution):
@@ -145,7 +145,7 @@ def build_step(learner: Learner, execution: Execution) -> TrainStep:
 def _has_unused_parameters(learner: Learner) -> bool:
     if isinstance(learner.model, Network):
         return False
-    example = learner.drawn_inputs(0, learner.config.data.crop or 0)
+    example = learner.drawn_inputs(0, learner.config.crop)
     images, _ = learner.augmenter(*(tensor[:2] for tensor in example))
     with learner.unchanged():
         logits, aux = as_output(learner.model(images.normalized()))

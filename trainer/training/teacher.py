@@ -18,7 +18,17 @@ from trainer.weights.foreign import UnnamedNetwork
 from trainer.weights.sources import read_weights
 
 
-def read_teacher(reference: str) -> Weights:
+def read_teachers(references: Sequence[str] | None, classes: Sequence[str]) -> list[Weights]:
+    """The weights of `teacher=`, each of which knows all of the student's classes."""
+    teachers = []
+    for reference in references or ():
+        teachers.append(_read_teacher(reference))
+        teachers[-1].check(reference)
+        class_numbers(teachers[-1], classes)
+    return teachers
+
+
+def _read_teacher(reference: str) -> Weights:
     try:
         return read_weights(reference)
     except UnnamedNetwork:  # its own advice, model=, would name the student

@@ -21,7 +21,8 @@ from trainer.system.generators import own_random_state, seed_generators
 from trainer.system.hardware import Runtime, tuned
 from trainer.system.processes import setting_flag
 from trainer.system.registry import local_parts
-from trainer.training.learner import Blueprint, Learner
+from trainer.training.learner import Learner
+from trainer.training.plan import Plan
 from trainer.training.stepper import Stepper, build_step
 
 LR_FACTOR = 0.1
@@ -33,7 +34,7 @@ _STEP_SETTINGS = ("model", "augment", "loss", "freeze", "balance")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trial:
-    blueprint: Blueprint
+    plan: Plan
     runtime: Runtime
     execution: Execution
     # One rank's share of the batch.
@@ -47,14 +48,14 @@ class Trial:
 
     def subject(self) -> list[Any] | None:
         """All that the verdict depends on, or None if only this process has the code to run."""
-        config, teachers = self.blueprint.config, self.blueprint.teachers
+        config, teachers = self.plan.config, self.plan.teachers
         if local_parts([*config.parts, *(("model", each.model.name) for each in teachers)]):
             return None
         settings = as_dict(config)
         return [
             [self.execution, self.runtime.precision, self.share, self.has_replicas],
             [self.images, self.crops, self.passes.start, self.passes.stop, self.validation_images],
-            [self.blueprint.preprocessing.crop, len(self.blueprint.classes)],
+            [self.plan.preprocessing.crop, len(self.plan.classes)],
             [settings[key] for key in _STEP_SETTINGS],
             [config.optimizer.name, config.optimizer.options, bool(config.optimizer.momentum)],
             [bool(config.average), bool(config.clip_norm)],
@@ -78,8 +79,8 @@ class Trial:
         return verdict | {"fault": fault}
 
     def _learner(self, images: int, passes: int) -> Learner:
-        config = replace(self.blueprint.config, batch_size=images, accumulate=passes)
-        return Learner(replace(self.blueprint, config=config), self.runtime, Mesh(), {})
+        config = replace(self.plan.config, batch_size=images, accumulate=passes)
+        return Learner(replace(self.plan, config=config), self.runtime, Mesh(), {})
 
     def _fit(self) -> Verdict:
         device = self.runtime.device
@@ -111,7 +112,7 @@ class Trial:
     def _rehearse(self, passes: int, side_streams: bool) -> int:
         """Does what takes memory in a run. Returns the views that a validation pass can have."""
         learner, device = self._learner(self.images, passes), self.runtime.device
-        crop, preprocessing = max(self.crops), self.blueprint.preprocessing
+        crop, preprocessing = max(self.crops), self.plan.preprocessing
         held = LOADER_BATCHES * self.images * crop * crop * 3
         if self.has_replicas:  # DDP's buckets
             held += sum(parameter.nbytes for parameter in learner.updater.trained.values())
@@ -139,10 +140,10 @@ class Trial:
 
     def _in_fp32(self) -> Learner:
         """A few images without dropout, on which rounding moves a gradient little."""
-        config = self.blueprint.config
+        config = self.plan.config
         config = replace(config, model=replace(config.model, dropout=0.0))
-        blueprint = replace(self.blueprint, config=config, teachers=())
-        exact = replace(self, blueprint=blueprint, runtime=replace(self.runtime, precision="fp32"))
+        plan = replace(self.plan, config=config, teachers=())
+        exact = replace(self, plan=plan, runtime=replace(self.runtime, precision="fp32"))
         return exact._learner(IMAGES, 1)
 
     def _gradients(self, learner: Learner, execution: Execution) -> Gradients:

@@ -11,10 +11,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from trainer.config.commands.train import TrainConfig
+from trainer.config.setting import as_dict, from_dict
+from trainer.migrate.checkpoints import upgraded_checkpoint
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write
-from trainer.weights.upgrade import FORMAT, upgraded
 
+# It is also the format of the run's folder.
+FORMAT = 3
 BEST, LAST = "best.pt", "last.pt"
 _REQUIRED = {"format", "model", "classes", "config", "preprocessing"}
 
@@ -33,8 +37,9 @@ class TrainingState:
     colour_axes: Tensor | None
     fingerprint: str
     hardware: str
-    # The settings that the user chose. None for a run of format 1, which did not record them.
-    given: dict[str, Any] | None
+    request: dict[str, Any]
+    # A digest of the plugin behind each of the run's parts, by the part's kind.
+    code: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -114,7 +119,10 @@ def parse(contents: Any, path: Path) -> Checkpoint:
         if archive.testzip():
             raise UserError(f"{path} is damaged: a checksum does not match")
     try:
-        return Checkpoint.from_contents(upgraded(contents))
+        # A setting that is newer than the file takes its default, and a removed one is dropped.
+        contents = upgraded_checkpoint(contents)
+        settings = as_dict(from_dict(TrainConfig, contents["config"]))
+        return Checkpoint.from_contents(contents | {"config": settings})
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is not a whole checkpoint of this trainer ({error})") from None
 

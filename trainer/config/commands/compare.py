@@ -36,7 +36,7 @@ class CompareConfig(CommandConfig):
         if not self.curves:
             raise UserError("curves= is empty; name one, such as curves=val_top1")
         for key in ("curves", "against"):
-            if key in self.given.keys and not self.output:
+            if key in self.request.keys and not self.output:
                 raise UserError(f"{key}= has no effect without a picture; add output=curves.png")
 
 

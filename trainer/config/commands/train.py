@@ -18,6 +18,7 @@ from trainer.config.setting import (
     POSITIVE,
     Affects,
     Range,
+    changeable,
     setting,
 )
 from trainer.system.errors import UserError
@@ -40,40 +41,45 @@ class TrainConfig(RuntimeConfig):
     recipe: RecipeConfig = setting(
         "The defaults for the epochs, batch, optimizer and augmentation."
     )
-    epochs: int = setting("The passes over the training set.", allowed=AT_LEAST_1)
+    epochs: int = changeable("The passes over the training set.", allowed=AT_LEAST_1)
     batch_size: int | None = setting(
-        "The images in one update, over all devices. By default it is the recipe's, or a smaller "
-        "one that gives a small set enough steps and fits the machine.",
+        "The images in one update, over all devices. auto is the recipe's, or a smaller one that "
+        "gives a small set enough steps and fits the machine.",
         None,
         allowed=AT_LEAST_1,
+        auto=True,
     )
-    accumulate: int = setting(
-        "Gradient accumulation: the passes that one batch is cut into, to save memory.",
+    accumulate: int = changeable(
+        "Gradient accumulation: the passes that one batch is cut into, to save memory. auto takes "
+        "the fewest that fit the card, and 1 on a CPU.",
         1,
         allowed=AT_LEAST_1,
+        auto=True,
     )
-    clip_norm: float | None = setting("The largest gradient norm.", None, allowed=POSITIVE)
+    clip_norm: float | None = changeable("The largest gradient norm.", None, allowed=POSITIVE)
     average: float | None = setting("The decay of an EMA of the weights.", None, allowed=BELOW_1)
     seed: int = setting("Seeds the weights, order, crops and dropout.", 0, allowed=AT_LEAST_0)
     init: str | None = setting(
         "Fine-tune from a run folder, a weights file or pretrained:NAME.", None, is_path=True
     )
     freeze: bool = setting("Train only the last layer of init.", False)
-    teacher: list[str] | None = setting(
+    teacher: list[str] | None = changeable(
         "Distil from these weights: a run folder, a file or pretrained:NAME; [a,b] is an ensemble.",
         None,
         is_path=True,
     )
-    balance: bool = setting("Draw every class equally often, and give rare ones a margin.", False)
+    balance: bool = changeable(
+        "Draw every class equally often, and give rare ones a margin.", False
+    )
     best_by: str = setting(
         "What chooses best.pt: top-1, its mean over classes, or the validation loss.",
         "top1",
         choices=("top1", "balanced", "loss"),
     )
-    eval_every: int = setting(
+    eval_every: int = changeable(
         "The epochs between validations. The last epoch always has one.", 1, allowed=AT_LEAST_1
     )
-    patience: int | None = setting(
+    patience: int | None = changeable(
         "Stop after this many validations without a gain.", None, allowed=AT_LEAST_1
     )
     folds: int | None = setting(
@@ -117,8 +123,8 @@ class TrainConfig(RuntimeConfig):
     parallel: str = _computation(
         "DDP, or AlexNet's towers on separate devices.", "ddp", choices=("ddp", "split")
     )
-    sync_batchnorm: bool = setting("Share BatchNorm's statistics between GPUs.", False)
-    gradient_exchange: str = setting(
+    sync_batchnorm: bool = changeable("Share BatchNorm's statistics between GPUs.", False)
+    gradient_exchange: str = changeable(
         "The type in which DDP sends gradients.", "fp32", choices=("fp32", "bf16", "fp16")
     )
     fused: bool | str = _computation(
@@ -129,7 +135,7 @@ class TrainConfig(RuntimeConfig):
     cuda_graph: bool | str = _computation(
         "Hold the whole step in one CUDA graph. auto does wherever it can.", "auto", choices=_SWITCH
     )
-    compile: bool | str | None = _computation(
+    compile: bool | str = _computation(
         "Use torch.compile. auto does in a graph, for a long run that the kernels do not cover.",
         "auto",
         choices=_SWITCH,
@@ -141,6 +147,12 @@ class TrainConfig(RuntimeConfig):
         """`batch_size`, once it has been worked out."""
         assert self.batch_size
         return self.batch_size
+
+    @property
+    def crop(self) -> int:
+        """`data.crop`, once it has been worked out."""
+        assert self.data.crop
+        return self.data.crop
 
     @property
     def has_aux_heads(self) -> bool:

@@ -36,11 +36,10 @@ class Preprocessing:
     mirrors: bool = True  # whether a mirrored image is of the same class
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any], flip: str = "random") -> Self:
-        """Version 0.1.0 did not save `mirrors`, so there the run's `augment.flip` decides."""
-        known = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
-        known.setdefault("mirrors", flip != "none")
-        return cls(**known)
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(
+            **{field.name: saved[field.name] for field in fields(cls) if field.name in saved}
+        )
 
     @classmethod
     def standard(cls, crop: int, normalize: str, interpolation: str = "bilinear") -> Self:

@@ -2,22 +2,35 @@
 
 import json
 import shutil
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.runs import SMALL, TINY, assert_same_run, load, metrics, settings, stopped_at_pause
-from trainer.config.setting import as_dict, flatten
+from tests.runs import (
+    SMALL,
+    TIMED,
+    TINY,
+    assert_same_run,
+    load,
+    metrics,
+    settings,
+    stopped_at_pause,
+)
+from trainer.config import groups
+from trainer.config.commands.train import TrainConfig
+from trainer.config.setting import as_dict, flatten, from_dict
+from trainer.migrate.checkpoints import upgraded_checkpoint
 from trainer.system.errors import UserError
-from trainer.training import resume, setup
-from trainer.weights.checkpoint import Checkpoint
-from trainer.weights.upgrade import upgraded
+from trainer.training import resume
+from trainer.weights.checkpoint import FORMAT, Checkpoint
 
+RECIPES = {1: ["standard", "fast", "paper"], 2: ["standard", "fast", "paper", "best"]}
 STOP_AND_FINISH = """
 import shutil, sys
 from trainer import cli
-from trainer.errors import Interrupted
 from trainer.training.loop import Loop
 
 pause = Loop.pause
@@ -26,15 +39,16 @@ def stopping(self):
     self.signals.append(15)
     pause(self)
 
-for recipe in ("standard", "fast", "paper"):
+for recipe in sys.argv[1].split():
     command = [*sys.argv[2:], f"recipe={recipe}"]
     Loop.pause = stopping
     try:
-        cli.run([*command, f"output={sys.argv[1]}/{recipe}"])
-    except Interrupted:
+        cli.run([*command, f"output={recipe}"])
+    except Exception as error:
+        assert type(error).__name__ == "Interrupted"
         Loop.pause = pause
-    shutil.copytree(f"{sys.argv[1]}/{recipe}", f"{sys.argv[1]}/{recipe}-finished")
-    cli.run([*command, f"output={sys.argv[1]}/{recipe}-finished"])
+    shutil.copytree(recipe, f"{recipe}-finished")
+    cli.run([*command, f"output={recipe}-finished"])
 """
 
 RESOLVE = """
@@ -63,19 +77,19 @@ COMMANDS = [
 ]
 
 
-def test_a_run_of_each_recipe_goes_on_as_the_released_version_would(
-    trainer, released, photos, tmp_path
-):
+def test_a_run_of_each_recipe_goes_on_as_the_released_version_would(trainer, each_release, photos):
     command = [*TINY, "epochs=1", "loss.aux_weight=0", f"data.root={photos}"]
-    released.python(STOP_AND_FINISH, tmp_path, *command)
-    for recipe in ("standard", "fast", "paper"):
-        assert (load(recipe)["format"], load(recipe)["step"]) == (1, 1)
+    recipes = RECIPES[each_release.version]
+    each_release.python(STOP_AND_FINISH, " ".join(recipes), *command)
+    for recipe in recipes:
+        assert (load(recipe)["format"], load(recipe)["step"]) == (each_release.version, 1)
         trainer(*command, f"recipe={recipe}", f"output={recipe}")
         ours, theirs = load(recipe), load(f"{recipe}-finished")
         for key in ("model", "live_model", "optimizer"):
             torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=0)
         (line,), (old_line,) = metrics(recipe), metrics(f"{recipe}-finished")
-        for key in old_line.keys() - {"images_per_second", "data_wait"}:
+        assert ours["format"] == FORMAT
+        for key in old_line.keys() - TIMED.keys():
             assert line[key] == pytest.approx(old_line[key]), key
     # A finished one is found finished, and can be made longer.
     assert (
@@ -92,16 +106,16 @@ def released_settings(released):
 
 def continued(saved_settings, *words):
     keys = "live_model optimizer rate scaler progress colour_axes fingerprint"
-    keys += " model classes held_out epoch step"
-    preprocessing = {"crop": 224, "resize": 256, "mean": [0] * 3, "std": [1] * 3}
-    contents = dict.fromkeys(keys.split()) | {
-        "config": saved_settings,
-        "preprocessing": preprocessing,
-        "hardware": "here",
-        "epoch": 0,
-    }
-    saved = Checkpoint.from_contents(upgraded(contents))
-    return resume.continued(settings(*words, "output=run"), saved, "here")[0]
+    keys += " model classes held_out step"
+    known = {"format": 1, "config": saved_settings, "preprocessing": {}, "hardware": "", "epoch": 0}
+    saved = Checkpoint.from_contents(upgraded_checkpoint(dict.fromkeys(keys.split()) | known))
+    saved = replace(saved, config=as_dict(from_dict(TrainConfig, saved.config)))
+    asked, stored = settings(*words, "output=run"), resume.stored_settings(saved, "run")
+    config = resume.merged(asked, stored)
+    resume.refuse_another_experiment(config, asked, saved)
+    config = resume.with_new_rates(config, stored, images=1000)
+    resume.allowed_changes(config, asked, saved, "")
+    return config
 
 
 def test_every_released_command_keeps_its_own_values(released_settings):
@@ -150,13 +164,19 @@ def test_a_run_keeps_its_values_when_defaults_change_or_settings_go(trainer, pho
     del saved["config"]["balance"]
     torch.save(saved, "run/last.pt")
     shutil.copytree("run", "other")
-    resumed_job = setup._resumed_job
-
-    def under_new_defaults(asked, *others):
-        asked.augment.min_area, asked.recipe.lr, asked.optimizer.momentum = 0.5, 9.0, 0.5
-        return resumed_job(asked, *others)
-
-    monkeypatch.setattr(setup, "_resumed_job", under_new_defaults)
+    # As after an upgrade, the same options now stand for other values.
+    shutil.copytree(groups.CONF, "conf")
+    for path, old, new in (
+        ("augment/standard", "min_area: 0.08", "min_area: 0.5"),
+        ("recipe/standard/generic", "lr: 0.1", "lr: 9.0"),
+        ("optimizer/sgd", "momentum: 0.9", "momentum: 0.5"),
+    ):
+        file = Path("conf", f"{path}.yaml")
+        file.write_text(file.read_text().replace(old, new))
+    private_hydra = partial(groups.private_hydra, Path("conf").absolute())
+    monkeypatch.setattr(groups, "private_hydra", private_hydra)
+    monkeypatch.setattr(groups, "_composed", groups._composed.__wrapped__)
+    assert settings(*command).optimizer.momentum == 0.5
     trainer(*command, "output=run")
     assert_same_run("run", "unbroken")
     with pytest.raises(UserError, match=r"augment.min_area=0.5 \(was 0.08\)"):

@@ -1,36 +1,37 @@
 """A command line -> the jobs that it asks for, and how a sweep runs them."""
 
 import itertools
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.errors import HydraException
-
 from trainer.config import GROUPS
 from trainer.config.arguments import Arguments
-from trainer.config.experiments import Experiment, find_file, read_experiments
-from trainer.config.groups import launcher_settings
-from trainer.config.overrides import FILE_KEY, Layer, as_layer, literal, sweep, unescaped
+from trainer.config.experiments import find_file, read_experiments
+from trainer.config.overrides import FILE_KEY, Layer, as_layer, check_job_count, sweep
 from trainer.config.schema import FIELDS
 from trainer.config.setting import Job
+from trainer.config.yaml_text import literal, unescaped
 from trainer.system.console import say
-from trainer.system.errors import UserError, missing_extra
+from trainer.system.errors import UserError
+from trainer.system.processes import usable_cores
 
 _SWEPT = "hydra.sweeper.params."
 _LAUNCHER = "hydra/launcher"
 
 
 @dataclass(frozen=True)
-class Plan:
-    jobs: list[Job]
+class Jobs:
+    each: list[Job]
     is_sweep: bool
-    # joblib's n_jobs under hydra/launcher=joblib. Otherwise the jobs run in turn in this process.
-    n_jobs: int | None
+    # How many run at a time.
+    at_once: int
 
 
-def plan(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Plan:
+def jobs_of(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Jobs:
     folders = arguments.folders
     from_python = as_layer(command, literal(keywords))
     words = [_as_file_word(command, word, folders) for word in arguments.overrides]
@@ -39,33 +40,34 @@ def plan(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Pla
 
     # Hydra's own keys can turn the command into a sweep, so they are read first.
     [typed] = sweep(command, filter(_is_hydras, words), arguments.multirun, folders)
-    asked = experiments[0].settings | typed | from_python
+    asked = experiments[0] | typed | from_python
     hydra = {key: value for key, value in asked.items() if _is_hydras(key)}
     is_sweep = arguments.multirun or str(hydra.get("hydra.mode")).upper() == "MULTIRUN"
     swept = [f"{key.removeprefix(_SWEPT)}={hydra[key]}" for key in hydra if key.startswith(_SWEPT)]
     if swept and not is_sweep:
         raise UserError("hydra.sweeper.params describes a sweep; add --multirun")
 
-    combinations = itertools.product(experiments, sweep(command, swept + words, is_sweep, folders))
+    typed_layers = sweep(command, swept + words, is_sweep, folders)
+    check_job_count(len(experiments) * len(typed_layers))
+    started = time.localtime()
     jobs = [
         Job(
             command,
-            implied=experiment.implied,
-            from_file=_without_hydras(experiment.settings),
+            from_file=_without_hydras(experiment),
             typed=_without_hydras(typed | from_python),
             folders=folders,
-            repeats_run=experiment.repeats_run,
             number=number,
             in_sweep=is_sweep,
+            started=started,
         )
-        for number, (experiment, typed) in enumerate(combinations)
+        for number, (experiment, typed) in enumerate(itertools.product(experiments, typed_layers))
     ]
-    return Plan(jobs, is_sweep, _n_jobs(hydra, is_sweep))
+    return Jobs(jobs, is_sweep, _at_once(hydra, is_sweep))
 
 
 def _experiments(
     command: str, arguments: Arguments, words: Sequence[str], keyword: object
-) -> list[Experiment]:
+) -> list[Layer]:
     """What the files say, for each combination of those that are swept."""
     folders = arguments.folders
     alternatives: list[list[Any]] = []
@@ -78,6 +80,7 @@ def _experiments(
         layers = sweep(command, [word], arguments.multirun, folders)
         alternatives.append([layer[FILE_KEY] for layer in layers])
     alternatives.append([keyword])
+    check_job_count(math.prod(map(len, alternatives)))
     return [
         read_experiments(command, [Path(unescaped(str(name))) for name in names if name], folders)
         for names in itertools.product(*alternatives)
@@ -105,7 +108,7 @@ def _without_hydras(layer: Layer) -> Layer:
     return {key: value for key, value in layer.items() if not _is_hydras(key)}
 
 
-def _n_jobs(hydra: Layer, is_sweep: bool) -> int | None:
+def _at_once(hydra: Layer, is_sweep: bool) -> int:
     if (sweeper := hydra.get("hydra/sweeper", "basic")) != "basic":
         raise UserError(
             f"hydra/sweeper={sweeper} is not supported; list the values, as in --multirun seed=0,1"
@@ -123,13 +126,11 @@ def _n_jobs(hydra: Layer, is_sweep: bool) -> int | None:
     if launcher == "basic":
         if n_jobs is not None:
             raise UserError(f"hydra.launcher.n_jobs needs {_LAUNCHER}=joblib")
-        return None
+        return 1
     if not is_sweep:
         raise UserError(f"{_LAUNCHER}=joblib runs the jobs of a sweep; add --multirun")
-    try:
-        default = launcher_settings([f"{_LAUNCHER}=joblib"])["n_jobs"]
-    except HydraException as error:
-        raise missing_extra(f"{_LAUNCHER}=joblib", "joblib") from error
     if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
         raise UserError(f"hydra.launcher.n_jobs={n_jobs} must be 1 or more, or -1 for every core")
-    return n_jobs or default
+    n_jobs = n_jobs or -1
+    # As joblib counts: -1 is every core, and -2 all but one.
+    return n_jobs if n_jobs > 0 else max(1, usable_cores() + 1 + n_jobs)

@@ -1,0 +1,1 @@
+"""The only code that knows an earlier format. It turns an old file into today's as it is read."""

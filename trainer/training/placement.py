@@ -1,0 +1,53 @@
+"""Where a run's ranks go, and whether its batch can be shared between them."""
+
+from trainer.config.commands.train import TrainConfig
+from trainer.models.alexnet import TOWERS
+from trainer.models.registry import tower_count
+from trainer.parallel.launch import Launcher
+from trainer.system.environment import launched_ranks
+from trainer.system.errors import UserError
+from trainer.system.hardware import common_precision
+from trainer.system.registry import local_parts
+from trainer.training.defaults import Hardware
+
+
+def launcher_for(config: TrainConfig) -> Launcher:
+    towers = TOWERS if config.parallel == "split" else 1
+    # Under torchrun every rank runs the script that registers such a name.
+    local = [] if launched_ranks() else local_parts(config.parts)
+    if local and (config.devices or towers) > 1:
+        raise UserError(
+            f"{local[0]} was registered in this process, so others cannot use it",
+            "move it to a file and add plugins=FILE, or run in one process",
+        )
+    return Launcher(config.device, 1 if local else config.devices, towers)
+
+
+def hardware_of(launcher: Launcher) -> Hardware:
+    memory = min(device.memory for device in launcher.devices)
+    if launcher.kind != "cuda" and not launcher.launched:  # the ranks to come will share it
+        memory //= launcher.ranks
+    return Hardware(launcher.replicas, memory)
+
+
+def describe_hardware(config: TrainConfig, launcher: Launcher) -> str:
+    names = " and ".join(dict.fromkeys(device.name for device in launcher.devices))
+    hardware = f"{launcher.ranks} x {names}, {common_precision(launcher.devices, config.precision)}"
+    return f"{hardware}, split" if launcher.towers > 1 else hardware
+
+
+def check_placement(config: TrainConfig, images: int, launcher: Launcher) -> None:
+    if config.sync_batchnorm and launcher.kind != "cuda":
+        raise UserError("sync_batchnorm=true needs GPUs", "remove it")
+    if launcher.towers > tower_count(config.model):
+        raise UserError(f"parallel=split is for AlexNet's two towers, not for {config.model.name}")
+    passes = launcher.replicas * (1 if config.is_auto("accumulate") else config.accumulate)
+    if config.batch < 2 * passes:
+        raise UserError(
+            f"batch_size={config.batch} leaves fewer than 2 images for a forward pass",
+            f"use {2 * passes} or more, or lower devices or accumulate",
+        )
+    if images < config.batch:
+        raise UserError(
+            f"batch_size={config.batch} exceeds the {images} training images", "lower it"
+        )
