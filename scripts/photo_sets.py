@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from trainer.data.layouts.tree import SETTLE_NANOSECONDS
+from trainer.data.storage import SETTLE_NANOSECONDS
 
 
 class PhotoSets:

@@ -145,6 +145,7 @@ LAYERS = [
     "system",
     "config",
     "data",
+    "migrate",
     "ops",
     "models",
     "parallel",

@@ -7,6 +7,10 @@ test: null
 image_column: null
 label_column: null
 names: null
+exclude: null
+labels: auto
+group: auto
+alpha: auto
 crop: null
 workers: null
 holdout: 0.1

@@ -57,8 +57,12 @@ def rows(*patterns):
     return "".join(f"{line}\n" for pattern in patterns for line in expand(pattern))
 
 
+def _value(key, value):
+    return str(value).strip("[]").split(",") if key == "exclude" else str(value)
+
+
 def found(root=None, **settings):
-    settings = {key: str(value) for key, value in settings.items()}
+    settings = {key: _value(key, value) for key, value in settings.items()}
     return find_dataset(DataConfig(**({"root": str(root)} if root else {}) | settings))
 
 

@@ -14,7 +14,7 @@ from trainer.analysis.outputs import (
 )
 from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.data.builtin.imagenet import english_name
-from trainer.data.codecs.decode import FULL_RANGE
+from trainer.data.codecs.decode import PLAIN, Decoding
 from trainer.data.storage import Location
 from trainer.evaluation.predictor import Prediction
 
@@ -27,7 +27,7 @@ def check_file(path: Path) -> str:
     return check_output(path, ".csv", ".json", ".png", own=own)
 
 
-def write(path: Path, predictions: list[Prediction], white_level: int = FULL_RANGE) -> None:
+def write(path: Path, predictions: list[Prediction], decoding: Decoding = PLAIN) -> None:
     # Checked again, because the file may have appeared while the network ran.
     suffix = check_file(path)
     if suffix == ".csv":
@@ -35,7 +35,7 @@ def write(path: Path, predictions: list[Prediction], white_level: int = FULL_RAN
     elif suffix == ".json":
         write_json(path, predictions)
     else:
-        write_picture(path, contact_sheet(_tiles(predictions), white_level=white_level))
+        write_picture(path, contact_sheet(_tiles(predictions), decoding=decoding))
 
 
 def lines(predictions: list[Prediction]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from trainer.analysis.confusion import confused_pairs, confusion_picture
 from trainer.analysis.outputs import check_output, own_table, write_csv, write_picture
 from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.data.builtin.imagenet import english_name
+from trainer.data.codecs.decode import Decoding
 from trainer.data.index import Index
 from trainer.evaluation.scoring import Scores
 from trainer.system.errors import UserError
@@ -55,7 +56,7 @@ def _is_our_table(headers: Sequence[Sequence[str]], path: Path) -> bool:
     return any(own_table(path, header) is not None for header in headers)
 
 
-def write(folder: Path, index: Index, scores: Scores, white_level: int) -> None:
+def write(folder: Path, index: Index, scores: Scores, decoding: Decoding) -> None:
     check_folder(folder)  # a file may have appeared while the network ran
     names = [english_name(name) for name in scores.classes]
     write_csv(folder / PER_CLASS, HEADERS[PER_CLASS], _class_rows(scores, names))
@@ -63,7 +64,7 @@ def write(folder: Path, index: Index, scores: Scores, white_level: int) -> None:
     write_csv(folder / PER_IMAGE, HEADERS[PER_IMAGE], _image_rows(index, scores, names))
     write_picture(folder / CONFUSION, confusion_picture(scores.labels, scores.predicted, names))
     tiles = _worst_mistakes(index, scores, names)
-    write_picture(folder / MISTAKES, contact_sheet(tiles, white_level=white_level))
+    write_picture(folder / MISTAKES, contact_sheet(tiles, decoding=decoding))
 
 
 def _class_rows(scores: Scores, names: list[str]) -> Iterator[Sequence[object]]:

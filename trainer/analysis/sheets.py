@@ -8,7 +8,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from trainer.analysis.fonts import lettering
-from trainer.data.codecs.decode import FULL_RANGE, Unreadable, open_photo, whole
+from trainer.data.codecs.decode import PLAIN, Decoding, Unreadable, open_photo, whole
 from trainer.data.storage import Location, read
 from trainer.system.console import say
 
@@ -25,7 +25,7 @@ class Tile(NamedTuple):
 
 
 def contact_sheet(
-    tiles: Sequence[Tile], columns: int = 6, white_level: int = FULL_RANGE
+    tiles: Sequence[Tile], columns: int = 6, decoding: Decoding = PLAIN
 ) -> Image.Image:
     if len(tiles) > MAX_TILES:
         shown = max(1, MAX_TILES // columns) * columns
@@ -42,17 +42,17 @@ def contact_sheet(
         row, column = divmod(number, columns)
         left = column * width + MARGIN
         top = row * height + MARGIN
-        sheet.paste(_thumbnail(tile.photo, white_level), (left, top))
+        sheet.paste(_thumbnail(tile.photo, decoding), (left, top))
         for line, text in enumerate(tile.caption):
             _draw_caption(draw, (left, top + CELL + 2 + line * LINE), text)
     return sheet
 
 
-def _thumbnail(location: Location, white_level: int) -> Image.Image:
+def _thumbnail(location: Location, decoding: Decoding) -> Image.Image:
     """An unreadable photo leaves its cell grey."""
     cell = Image.new("RGB", (CELL, CELL), "#eee")
     with suppress(Unreadable):
-        photo = Image.fromarray(whole(open_photo(read(location), white_level), CELL))
+        photo = Image.fromarray(whole(open_photo(read(location), decoding), CELL))
         width, height = (max(1, round(CELL * side / max(photo.size))) for side in photo.size)
         cell.paste(photo.resize((width, height)), ((CELL - width) // 2, (CELL - height) // 2))
     return cell

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 from trainer.analysis import report
@@ -22,9 +23,13 @@ def run(config: EvalConfig) -> Result:
         refuse_inside(Path(config.output), folders)
         report.check_folder(Path(config.output))
     members = read_ensemble(config.checkpoint, config.model, config.data.crop)
-    classes = members[0].classes
+    if (alpha := config.data.alpha) != "auto":
+        members = [
+            replace(one, preprocessing=replace(one.preprocessing, alpha=alpha)) for one in members
+        ]
+    classes, decoding = members[0].classes, members[0].preprocessing.decoding
     records = [record_of(weights, config.data) for weights in members]
-    selection = select_images(config.data, classes, records, config.split)
+    selection = select_images(config.data, classes, records, config.split, decoding)
     announce_views((weights.preprocessing for weights in members), config.crops)
     if config.restrict_classes:
         say(f"predicting among {len(selection.own_classes):,} of {len(classes):,} classes")
@@ -41,8 +46,7 @@ def run(config: EvalConfig) -> Result:
     )
     scores = Launcher(config.device, config.devices).run(evaluator)
     if config.output and is_first_rank():
-        white_level = members[0].preprocessing.white_level
-        report.write(Path(config.output), selection.index, scores, white_level)
+        report.write(Path(config.output), selection.index, scores, decoding)
         say(f"report: {config.output}")
     summary = scores.summary()
     details = {"crops": config.crops, "precision": precision, "unreadable": scores.unreadable}

@@ -79,7 +79,7 @@ def _explained(
     [classifier] = predictor.members
     device = predictor.runtime.device
     to_input = ViewInput(classifier.preprocessing, 1, device)
-    photo = open_photo(read(Location("file", prediction["path"])), to_input.views.white_level)
+    photo = open_photo(read(Location("file", prediction["path"])), to_input.views.decoding)
     pixels = cut_views([whole(photo)], to_input.views)
     label = predictor.classes.index(prediction["classes"][0]) if target is None else target
     labels = torch.tensor([label], device=device)

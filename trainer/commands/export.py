@@ -21,5 +21,7 @@ def run(config: ExportConfig) -> Result:
         result["largest_difference"] = error
         lines.append(f"ONNX Runtime's logits are within {error:.1g} of PyTorch's")
     else:
-        write_safetensors(replace(weights, data_record=record_of(weights).as_json()), path)
+        write_safetensors(
+            replace(weights, data_record=record_of(weights).for_export().as_json()), path
+        )
     return Result(result, lines)

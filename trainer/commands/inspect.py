@@ -1,4 +1,7 @@
+import json
+import textwrap
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,12 @@ from trainer.commands import Result
 from trainer.config.commands.inspect import InspectConfig
 from trainer.data import classes
 from trainer.data.builtin.imagenet import display_name
-from trainer.data.dataset import SPLITS, Dataset, data_folders, describe, find_dataset
-from trainer.data.index import Index
+from trainer.data.dataset import Dataset, data_folders, describe, find_dataset
+from trainer.data.fitting.decoding import measure_decoding
+from trainer.data.groups import find_groups
+from trainer.data.index import SPLITS, Index, Rows
 from trainer.data.splits import describe_classes
 from trainer.data.storage import forget_open_files
-from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.files import refuse_inside
@@ -31,10 +35,19 @@ def run(config: InspectConfig) -> Result:
     splits, problems = _with_training_classes(dataset.splits)
     first = next(iter(splits.values()))
     try:
-        result = _findings(dataset, splits) | {"problems": problems}
+        try:
+            decoding = measure_decoding(first, config.data.alpha)
+        except UserError as error:
+            problems.append(str(error))
+            decoding = measure_decoding(first, "auto" if first.storage == "pack" else "white")
+        repeats = survey.Repeats(splits, decoding)
+        result = _findings(dataset, repeats) | {"problems": problems, "groups": []}
+        if "train" in splits and "val" not in splits:
+            result["groups"] = find_groups(
+                repeats.splits["train"], config.data.group, decoding
+            ).lines
         if config.output:
-            tiles = survey.sample_tiles(first)
-            sheet = contact_sheet(tiles, white_level=measure_white_level(first))
+            sheet = contact_sheet(repeats.tiles() + survey.sample_tiles(first), decoding=decoding)
             write_picture(Path(config.output), sheet)
             say(f"wrote {config.output}")
     finally:
@@ -56,40 +69,53 @@ def _with_training_classes(found: dict[str, Index]) -> tuple[dict[str, Index], l
     return splits, problems
 
 
-def _findings(dataset: Dataset, splits: dict[str, Index]) -> dict[str, Any]:
+def _findings(dataset: Dataset, repeats: survey.Repeats) -> dict[str, Any]:
+    splits = repeats.splits
     first = next(iter(splits.values()))
-    copies = survey.Copies(splits)
-    conflicts = copies.with_other_labels()
+
+    def listed(firsts: Rows) -> list[list[dict[str, str]]]:
+        return [list(map(repeats.image, rows.tolist())) for rows in repeats.groups(firsts)]
+
     return {
         "root": str(dataset.root),
-        "layout": dataset.layout,
+        "layout": first.layout,
+        "description": {split: asdict(spec) for split, spec in dataset.description.items()},
         "classes": first.classes,
         "splits": {
             name: {
                 "images": len(index),
                 "per_class": survey.class_counts(index),
-                "repeats": copies.within(name),
-                "copies_of_training_images": copies.of_training_images(name),
+                "repeats": repeats.within(name),
+                "copies_of_training_images": repeats.of_training_images(name),
             }
             for name, index in splits.items()
         },
         "unused": dataset.unused,
         "notes": dataset.notes,
         "sizes": survey.image_sizes(first),
-        "copies": len(copies.repeated),
-        "conflicting_labels": len(conflicts),
-        "copy_groups": copies.groups(conflicts),
+        "copies": len(survey.later_rows(repeats.originals)),
+        "conflicting_labels": len(repeats.conflicts(repeats.originals)),
+        "copy_groups": listed(repeats.originals),
+        "near_duplicates": len(survey.later_rows(repeats.alike)),
+        "near_duplicate_groups": listed(repeats.alike),
     }
 
 
 def _lines(dataset: Dataset, first: Index, result: dict[str, Any]) -> Iterator[str]:
     yield from describe(dataset)
+    for split, spec in result["description"].items():
+        stated = {key: value for key, value in spec.items() if value and key != "root"}
+        yield f"{split} is read as {textwrap.shorten(json.dumps(stated, ensure_ascii=False), 400)}"
     if "train" in dataset.splits and "val" not in dataset.splits:
         yield "val: there is no such split, so training holds out a share (data.holdout)"
+    yield from result["groups"]
     yield describe_classes(first)
     yield from _class_table(result["splits"])
     yield from _size_lines(result["sizes"])
     yield from _copy_lines(result)
+    yield f"near-duplicates: {result['near_duplicates']:,} images closely resemble another one"
+    for group in result["near_duplicate_groups"][:PRINTED_EXAMPLES]:
+        yield f"  {group[0]['path']} ~ {group[1]['path']}"
     for problem in result["problems"]:
         yield f"problem: {problem}"
 

@@ -58,7 +58,7 @@ def run(config: NeighborsConfig) -> Result:
         else:
             tiles = _tiles(queries, index, matches)
             columns = 1 + len(matches[0])
-            write_picture(output, contact_sheet(tiles, columns, weights.preprocessing.white_level))
+            write_picture(output, contact_sheet(tiles, columns, weights.preprocessing.decoding))
         say(f"wrote {output}")
     return Result(result, _lines(result))
 

@@ -1,12 +1,12 @@
-from functools import partial
 from pathlib import Path
 
 from trainer.commands import Result
 from trainer.config.commands.pack import PackConfig
 from trainer.data.dataset import data_folders
+from trainer.data.fitting.decoding import measure_decoding
 from trainer.data.loading.workers import Workers
 from trainer.data.pack.encoding import Encoding
-from trainer.data.pack.pack_writer import PackWriter, format_bytes
+from trainer.data.pack_writer import PackWriter, format_bytes
 from trainer.data.splits import open_for_packing
 from trainer.system.files import refuse_inside
 
@@ -14,10 +14,13 @@ from trainer.system.files import refuse_inside
 def run(config: PackConfig) -> Result:
     folder = Path(config.output)
     refuse_inside(folder, data_folders(config.data))
-    encoding = Encoding(config.short_side, config.format, config.quality, config.shrink_val)
+    splits = open_for_packing(config.data)
+    decoding = measure_decoding(next(iter(splits.values())), config.data.alpha)
+    settings = config.short_side, config.format, config.quality, config.shrink_val
+    encoding = Encoding(*settings, decoding)
     with Workers(config.data.workers) as workers:
         writer = PackWriter(folder, encoding, workers, config.data.max_unreadable)
-        manifest = writer.write(partial(open_for_packing, config.data))
+        manifest = writer.write(splits)
     images = manifest["images"]
     unreadable = manifest["unreadable"]
     size = sum(manifest["bytes"].values())

@@ -25,7 +25,7 @@ def run(config: PredictConfig) -> Result:
         workers=config.data.workers,
     )
     if config.output:
-        white_level = predictor.members[0].preprocessing.white_level
-        predictions.write(Path(config.output), result, white_level)
+        decoding = predictor.members[0].preprocessing.decoding
+        predictions.write(Path(config.output), result, decoding)
         say(f"wrote {config.output}")
     return Result(result, predictions.lines(result))

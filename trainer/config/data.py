@@ -12,6 +12,12 @@ from trainer.config.setting import (
     setting,
 )
 
+# The settings that find the images and their labels.
+LOCATING = (
+    *("root", "train", "val", "test", "exclude"),
+    *("image_column", "label_column", "names", "labels"),
+)
+
 
 def _locating(description: str, **details: Any) -> Any:
     """A resumed run compares the images themselves, and not the settings that find them."""
@@ -56,6 +62,26 @@ class DataConfig(LoadingConfig):
         "Likewise the label column. With a folder as data.train, the level of its class folders."
     )
     names: str | None = _locating("A file of class names for integer labels.", is_path=True)
+    exclude: list[str] | None = _locating(
+        "Folders, files or glob patterns under the root to leave out; or [a,b].",
+        is_path=True,
+    )
+    labels: str = setting(
+        "auto tidies a stray spelling or NA, and asks about others. exact makes each spelling a "
+        "class. tidy merges spellings and drops NA.",
+        "auto",
+        choices=("auto", "exact", "tidy"),
+        affects=Affects.NOTHING,
+    )
+    group: str = setting(
+        "What must stay on one side of a split: auto, none, folder, or a column's name.", "auto"
+    )
+    alpha: str = setting(
+        "What transparency is laid over, or ignore to drop it. auto is white, and asks if that "
+        "loses the pictures.",
+        "auto",
+        choices=("auto", "white", "black", "ignore"),
+    )
     holdout: float = setting(
         "The share of each class that is held out when there is no validation split.",
         0.1,

@@ -1,1 +1,1 @@
-"""Layouts -> one index -> bytes -> uint8 crops -> batches."""
+"""A description of a data set -> one index -> bytes -> uint8 crops -> batches."""

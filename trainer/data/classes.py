@@ -2,13 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable
+from unicodedata import normalize
 
 import numpy as np
 
 from trainer.data.builtin.imagenet import display_name, wnid_of
 from trainer.data.index import Index
-from trainer.data.layouts.labels import class_key
 from trainer.system.errors import UserError
+
+# Chinese and Japanese keyboards have a second, wider form of every ASCII character.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+
+
+def class_key(name: str) -> str:
+    """The same for names that are only typed differently. `A` and `a` are two letters."""
+    name = name.translate(_FULL_WIDTH).rstrip().removesuffix(".")
+    parts = name.split()
+    if len(name.strip()) == 1:
+        return name.strip()
+    separator = " " if any(part.isdecimal() for part in parts[:-1]) else ""
+    return normalize("NFC", separator.join(parts)).lower()
 
 
 def _any_case(name: str) -> str:
@@ -32,12 +45,6 @@ def spelt_as(names: list[str], classes: list[str]) -> list[str]:
         known = {key(name): name for name in classes if key(name) and counts[key(name)] == 1}
         spellings = {name: known[key(name)] for name in names if key(name) in known} | spellings
     return [spellings.get(name, name) for name in names]
-
-
-def respelt(index: Index, classes: list[str]) -> Index:
-    if set(index.classes) <= set(classes):
-        return index
-    return index.renamed(spelt_as(index.classes, classes))
 
 
 def matched(index: Index, classes: list[str], owner: str) -> Index:

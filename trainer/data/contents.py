@@ -3,8 +3,10 @@
 import json
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +16,8 @@ from numpy.typing import NDArray
 
 from trainer.data.codecs.decode import Unreadable
 from trainer.data.index import Index, Rows
-from trainer.data.layouts.tree import SETTLE_NANOSECONDS, stamp
 from trainer.data.pack.pack_format import source_digests
-from trainer.data.storage import Location, read
+from trainer.data.storage import SETTLE_NANOSECONDS, Location, read, stamp
 from trainer.system.console import progress
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write, cache_folder
@@ -42,13 +43,27 @@ def contents_of(index: Index) -> Contents:
         return np.where(index.table["size"] > 0, index.table["checksum"], np.uint64(UNKNOWN))
     if not len(index):
         return np.empty(0, np.uint64)
-    root = Path(index.root).resolve()
-    path = cache_folder("contents") / f"{xxhash.xxh3_128_hexdigest(bytes(root))}.npy"
-    cached = _load_cache(path)
-    entries = _hash_all(index, cached)
-    if not path.resolve().is_relative_to(root):
-        _update_cache(path, cached, entries)
+    path = cache_file("contents", index)
+    cached = load_cached(path, _CACHED)
+    cached = np.empty(0, _CACHED) if cached is None else cached
+    hash_rows = partial(_hash_rows, index, cached, np.ascontiguousarray(cached["place"]))
+    entries = in_chunks("hash", index, np.arange(len(index)), hash_rows)
+    trusted = entries[(entries["stamp"] != 0) & (entries["content"] != UNKNOWN)]
+    merged = np.concatenate([trusted, cached])
+    # np.unique sorts by place, and keeps the first entry of each, which is the newer.
+    merged = merged[np.unique(merged["place"], return_index=True)[1]]
+    if not np.array_equal(merged, cached):
+        save_cached(path, merged, index)
     return entries["content"].copy()
+
+
+def with_hashes(index: Index) -> Index:
+    return replace(index, hashes=contents_of(index))
+
+
+def known(index: Index) -> Contents:
+    """The hashes that the index carries, or else those of its files."""
+    return contents_of(index) if index.hashes is None else index.hashes
 
 
 def is_known(index: Index) -> bool:
@@ -62,11 +77,20 @@ def among(contents: Contents, others: Contents) -> Mask:
     return np.isin(contents, others) & (contents != UNKNOWN)
 
 
+def union(*sets: Contents) -> Contents:
+    merged = np.sort(np.concatenate(sets))
+    return merged[np.diff(merged, prepend=np.uint64(UNKNOWN)) != 0]
+
+
+def first_rows(keys: Contents) -> Rows:
+    """For each row, the first with its key. A key of 0 is like no other."""
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return np.where(keys == UNKNOWN, np.arange(len(keys)), firsts[numbers])
+
+
 def repeats(contents: Contents) -> Mask:
     """The images that are copies of an earlier one."""
-    repeated = contents != UNKNOWN
-    repeated[np.unique(contents, return_index=True)[1]] = False
-    return repeated
+    return first_rows(contents) != np.arange(len(contents))
 
 
 def hash_names(names: list[str], seed: int = 0) -> NDArray[np.uint64]:
@@ -74,11 +98,11 @@ def hash_names(names: list[str], seed: int = 0) -> NDArray[np.uint64]:
     return np.fromiter(hashes, np.uint64, len(names))
 
 
-def images_fingerprint(index: Index, contents: Contents) -> str:
+def images_fingerprint(index: Index) -> str:
     """Changes with the images, their order and their labels, but not with their names."""
     digest = xxhash.xxh3_128(json.dumps(index.classes).encode())
     digest.update(index.labels.tobytes())
-    digest.update(contents.tobytes())
+    digest.update(known(index).tobytes())
     if index.storage == "pack":  # its pixels are not its sources'
         digest.update(index.table["checksum"].tobytes())
     return digest.hexdigest()
@@ -86,21 +110,23 @@ def images_fingerprint(index: Index, contents: Contents) -> str:
 
 def content_fingerprint(index: Index) -> str:
     """Changes with any image's name, label or content, but not with its dates or the root."""
-    digest = xxhash.xxh3_128(images_fingerprint(index, contents_of(index)).encode())
+    digest = xxhash.xxh3_128(images_fingerprint(index).encode())
     digest.update(os.fsencode("\0".join(index.names())))
     return digest.hexdigest()
 
 
-def _hash_all(index: Index, cached: np.ndarray) -> np.ndarray:
-    chunks = np.array_split(np.arange(len(index)), range(CHUNK, len(index), CHUNK))
-    # The readers of other archives keep state, and want their rows in order.
-    threads = min(usable_cores(), MAX_THREADS) if index.storage in ("file", "tar") else 1
-    hash_rows = partial(_hash_rows, index, cached, np.ascontiguousarray(cached["place"]))
+def in_chunks(
+    task: str, index: Index, rows: Rows, measure: Callable[[Rows], np.ndarray]
+) -> np.ndarray:
+    """`measure` of all the rows, on every core and with a progress bar."""
+    chunks = np.array_split(rows, range(CHUNK, len(rows), CHUNK))
+    # The parquet reader keeps state, and wants its rows in order.
+    threads = 1 if index.storage == "parquet" else min(usable_cores(), MAX_THREADS)
     parts = []
     pool = ThreadPoolExecutor(threads)
     try:
-        with progress("hash", len(index)) as bar:
-            for part in pool.map(hash_rows, chunks):
+        with progress(task, len(rows)) as bar:
+            for part in pool.map(measure, chunks):
                 parts.append(part)
                 bar.update(len(part))
     finally:
@@ -144,20 +170,22 @@ def _content(location: Location) -> int:
     return xxhash.xxh3_64_intdigest(data) if len(data) else UNKNOWN
 
 
-def _load_cache(path: Path) -> np.ndarray:
-    """Sorted by place."""
+def cache_file(kind: str, index: Index, variant: object = "") -> Path:
+    """One file for each root."""
+    key = bytes(Path(index.root).resolve()) + str(variant).encode()
+    return cache_folder(kind) / f"{xxhash.xxh3_128_hexdigest(key)}.npy"
+
+
+def load_cached(path: Path, dtype: np.dtype) -> np.ndarray | None:
     with suppress(OSError, ValueError, EOFError):
         cached = np.load(path, allow_pickle=False)
-        if cached.dtype == _CACHED:
+        if cached.dtype == dtype:
             return cached
-    return np.empty(0, _CACHED)
+    return None
 
 
-def _update_cache(path: Path, cached: np.ndarray, entries: np.ndarray) -> None:
-    trusted = entries[(entries["stamp"] != 0) & (entries["content"] != UNKNOWN)]
-    merged = np.concatenate([trusted, cached])
-    # np.unique keeps the first entry of each place, which is the newer.
-    merged = merged[np.unique(merged["place"], return_index=True)[1]]
-    if not np.array_equal(merged, cached):
-        with suppress(UserError), atomic_write(path) as file:  # the cache may be read-only
-            np.save(file, merged)
+def save_cached(path: Path, values: np.ndarray, index: Index) -> None:
+    """Unless the cache is read-only, or lies inside the data set."""
+    if not path.resolve().is_relative_to(Path(index.root).resolve()):
+        with suppress(UserError), atomic_write(path) as file:
+            np.save(file, values)

@@ -19,6 +19,8 @@ from trainer.data.codecs.decode import Unreadable
 from trainer.data.storage import Location, read
 from trainer.system.errors import UserError
 
+SPLITS = ("train", "val", "test")
+
 Rows = NDArray[np.int64]
 ROW = np.dtype(
     [
@@ -34,6 +36,7 @@ ROW = np.dtype(
 # How many evenly spaced images `fingerprint` measures, and how many it reads.
 MEASURED = 50_000
 READ = 256
+_ARRAYS = ("table", "text", "subjects")
 
 
 class Entry(NamedTuple):
@@ -42,6 +45,7 @@ class Entry(NamedTuple):
     archive: str = ""
     offset: int = 0
     size: int = 0
+    subject: str = ""  # such as a patient's id
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +63,10 @@ class Index:
     notes: list[str] = field(default_factory=list)
     # In parquet files, the column of the images' bytes.
     column: str = ""
+    # Each row's hashed `Entry.subject`, or 0 if it has none. None if no row has one.
+    subjects: NDArray[np.uint64] | None = None
+    # Each row's content hash, where they are wanted. A loader fills in any that is 0.
+    hashes: NDArray[np.uint64] | None = None
 
     @classmethod
     def build(
@@ -69,7 +77,10 @@ class Index:
         encoding = sys.getfilesystemencoding()
         labels: dict[str, int] = {}
         archives: dict[str, int] = {}
-        for name, label, archive, offset, size in entries:
+        subjects: dict[int, int] = {}
+        for name, label, archive, offset, size, subject in entries:
+            if subject:
+                subjects[len(values) // 6] = xxhash.xxh3_64_intdigest(ascii(subject).encode())
             encoded = name.encode(encoding, "surrogateescape")
             number = labels.setdefault(label, len(labels))
             place = archives.setdefault(archive, len(archives))
@@ -81,6 +92,9 @@ class Index:
             table[column_name] = column
         names = np.frombuffer(text, np.uint8)
         index = cls(str(root), layout, storage, list(labels), list(archives), table, names)
+        if subjects:
+            hashed = np.array([subjects.get(row, 0) for row in range(len(table))], np.uint64)
+            index = replace(index, subjects=hashed)
         # macOS spells accented folder names in another Unicode form than label files do.
         return index.renamed([normalize("NFC", label) for label in labels])
 
@@ -92,7 +106,12 @@ class Index:
         return self.table["label"]
 
     def select(self, rows: Rows | NDArray[np.bool_]) -> Self:
-        return replace(self, table=self.table[rows])
+        subjects = None if self.subjects is None else self.subjects[rows]
+        hashes = None if self.hashes is None else self.hashes[rows]
+        return replace(self, table=self.table[rows], subjects=subjects, hashes=hashes)
+
+    def noted(self, *notes: str) -> Self:
+        return replace(self, notes=[*self.notes, *notes])
 
     def renamed(self, names: Sequence[str], classes: list[str] | None = None) -> Self:
         """Call class i `names[i]`, and number the classes by their place in `classes`."""
@@ -153,18 +172,18 @@ class Index:
         return digest.hexdigest()
 
     def save(self, file: BinaryIO, extra: object = None) -> None:
-        skipped = ["root", "table", "text"]
-        if self.storage != "parquet":  # so that version 0.1.0 can open a pack
-            skipped.append("column")
+        skipped = ("root", "hashes", *_ARRAYS)
+        arrays = {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
         plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in skipped}
         description = np.frombuffer(json.dumps([plain, extra]).encode(), np.uint8)
-        np.savez(file, table=self.table, text=self.text, description=description)
+        np.savez(file, description=description, **arrays)
 
     @classmethod
     def load(cls, path: Path, root: Path) -> tuple[Self, Any]:
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 plain, extra = json.loads(stored["description"].tobytes())
-                return cls(str(root), table=stored["table"], text=stored["text"], **plain), extra
+                arrays = {name: stored[name] for name in _ARRAYS if name in stored}
+                return cls(str(root), **arrays, **plain), extra
         except Exception as error:  # zipfile, NumPy and json each have their own
             raise UserError(f"{path} is missing or damaged ({error})") from None

@@ -4,26 +4,44 @@ A step's draws are made for the whole batch and then divided, so they do not dep
 of ranks or workers, and a resumed run needs no saved generator.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainer.config.augment import AugmentConfig
-from trainer.data.codecs.decode import FULL_RANGE
+from trainer.data.codecs.decode import PLAIN, Decoding, Photo
+from trainer.data.codecs.jpeg import Pixels
 from trainer.data.index import Rows
-from trainer.data.loading.loader import BatchRequest
-from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, scaled_side
+from trainer.data.transforms.crops import FLIP, PCA, TrainingCrop, scaled_side
 
-# After the crop's draws come those for colour: three uniform, then three normal.
-PHOTOMETRIC = slice(DRAWS, DRAWS + 3)
-PCA = slice(DRAWS + 3, DRAWS + 6)
 # Each purpose has a random stream of its own.
 _SHUFFLE, _DRAWS, _FLIPS = range(3)
 # With augment.start_scale below 1, crops grow to full size between these shares of the run.
 GROW_FROM, GROW_UNTIL = 0.5, 0.8
 SMALLEST_START = 48  # below this a step costs little less, and shows much less
+
+
+class Transform(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def decoding(self) -> Decoding: ...
+
+    def __call__(self, photo: Photo, draws: Sequence[float], out: Pixels) -> None: ...
+
+
+class BatchRequest(NamedTuple):
+    rows: Rows
+    transform: Transform
+    draws: np.ndarray | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.transform.shape)
 
 
 @dataclass(frozen=True)
@@ -35,7 +53,7 @@ class Sampler:
     augment: AugmentConfig
     crop: int
     smallest_crop: int
-    white_level: int = FULL_RANGE
+    decoding: Decoding = PLAIN
     # Given each image's label, an epoch draws equally often from every class.
     balanced_by: NDArray[np.int32] | None = field(default=None, compare=False)
 
@@ -63,7 +81,7 @@ class Sampler:
             augment.crop,
             augment.min_area,
             augment.interpolation,
-            self.white_level,
+            self.decoding,
         )
 
     def requests(self, first_step: int, rank: int = 0, ranks: int = 1) -> Iterator[BatchRequest]:

@@ -1,25 +1,21 @@
 """Which images `eval` scores. Unless `split=` asks for them, training images are left out."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trainer.config.data import DataConfig
-from trainer.data import classes, strata
-from trainer.data.contents import Mask, is_known
-from trainer.data.dataset import Dataset, describe, find_dataset
+from trainer.data import classes, contents, duplicates, strata
+from trainer.data.codecs.decode import PLAIN, Decoding
+from trainer.data.contents import Mask, among
+from trainer.data.dataset import Dataset, announce, find_dataset, read_dataset
 from trainer.data.index import Index
-from trainer.data.layouts.words import names_split, split_of
-from trainer.data.recognition import Pool
-from trainer.data.record import Coverage, DataRecord, place_of
+from trainer.data.record import DataRecord, place_of
 from trainer.system.console import say
 from trainer.system.errors import UserError
-
-# A large set's validation split may hold a few copies. Past this share of the sampled training
-# images, it is the training split under another name.
-STRAY_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,49 +25,40 @@ class Selection:
     own_classes: list[int]  # the checkpoint's classes that the split has too
 
 
-class Choice(NamedTuple):
-    rows: Mask
-    message: str = ""
-
-
 def select_images(
     data: DataConfig,
     known: list[str],
     records: Sequence[DataRecord] = (DataRecord(),),
     split: str | None = None,
+    decoding: Decoding = PLAIN,
 ) -> Selection:
     """`records` has one record for each member of an ensemble, and `known` their classes."""
-    dataset, stored = _open(data, split)
-    for line in describe(dataset):
-        say(line)
-    pool = Pool(dataset.splits[stored])
-    choices = [_Chooser(dataset, pool, record, data.holdout).choose(split) for record in records]
-    # An ensemble is scored only on images that suit every member.
-    rows = np.logical_and.reduce([choice.rows for choice in choices])
+    dataset = _open(data, split, known)
+    announce(dataset)
+    [(stored, pool)] = dataset.splits.items()
+    pool = _with_hashes(pool, records)
+    rows = np.logical_and.reduce([_rows(dataset, pool, one, split, data) for one in records])
     if not rows.any():
         if len(records) > 1 and split != "train":
-            raise UserError(
-                "the runs held out no image in common; put the images to score under val/"
-            )
+            raise UserError("the runs held out no image in common; put images to score under val/")
         raise UserError(f"the run held out every image in {dataset.root}; remove split=train")
-    if any((choice.rows != rows).any() for choice in choices):
-        say(f"scoring the {rows.sum():,} images that suit every member of the ensemble")
-    elif choices[0].message:
-        say(choices[0].message)
-    copies = ~pool.everything()
-    for record in records:
-        # A few hits in a sample would pass for the number of copies.
-        if record.coverage is Coverage.ALL or len(record.validated):
-            copies |= pool.trained_on(record)
-        may_be_training_split = split == "train" or (split and stored != "train")
-        is_sample = record.coverage is Coverage.SAMPLE
-        if is_sample and may_be_training_split and pool.is_training_data(record):
-            copies |= ~pool.held_out(record)  # the sample stands for the whole split
-    index = _with_former_names(pool, records[0], known)
-    chosen = classes.matched(index.select(rows), known, "the checkpoint")
-    present = set(classes.spelt_as(index.classes, known))
-    own = [label for label, name in enumerate(known) if name in present]
-    return Selection(chosen, copies[rows], own)
+    chosen = classes.matched(pool.select(rows), known, "the checkpoint")
+    seen = [_seen(chosen, record, data, split, decoding) for record in records]
+    copies = np.logical_or.reduce(seen)
+    # A run's own validation images are scored as the run scored them: with and without copies.
+    validated = contents.union(*(record.validated for record in records))
+    is_asked = split == stored or split == "test"
+    if not is_asked and not among(contents.known(chosen), validated)[copies].all():
+        if copies.all():
+            raise UserError(
+                f"the checkpoint was trained on all {len(copies):,} images to score in "
+                f"{dataset.root}; give others, or add split={stored} for a training score"
+            )
+        say(f"left out {copies.sum():,} images that the checkpoint was trained on")
+        chosen, copies = chosen.select(~copies), copies[~copies]
+    say(f"scoring {len(chosen):,} of the {len(pool):,} images")
+    present = set(classes.spelt_as(pool.classes, known))
+    return Selection(chosen, copies, [at for at, name in enumerate(known) if name in present])
 
 
 def open_trained_on(data: DataConfig, record: DataRecord) -> Index:
@@ -79,192 +66,121 @@ def open_trained_on(data: DataConfig, record: DataRecord) -> Index:
     dataset = find_dataset(data, ("train",))
     if "train" not in dataset.splits:
         raise UserError(f"{dataset.root} has no training split; name the images with data.train=")
-    for line in describe(dataset):
-        say(line)
-    pool = Pool(dataset.splits["train"])
-    held_out = pool.held_out(record)
-    return pool.index if held_out.all() else pool.index.select(~held_out)
+    announce(dataset)
+    pool = _with_hashes(dataset.splits["train"], [record])
+    held_out = _held_out(dataset, pool, record)
+    return pool if held_out.all() else pool.select(~held_out)
 
 
-def _open(data: DataConfig, split: str | None) -> tuple[Dataset, str]:
-    """The data set with just one split indexed, and that split's name."""
+def _open(data: DataConfig, split: str | None, known: list[str]) -> Dataset:
+    """The data set with just one split indexed."""
     wanted = split or "val"
-    dataset = find_dataset(data, (wanted,))
-    if wanted in dataset.splits:
-        return dataset, wanted
-    if dataset.unsplit or (wanted == "val" and "train" in dataset.available):
-        return find_dataset(data, ("train",)), "train"
+    dataset = find_dataset(data, (wanted,), known)
+    if dataset.splits:
+        return dataset
+    dataset = find_dataset(data, ("train",), known)
+    if dataset.splits and (dataset.unsplit or wanted == "val"):
+        return dataset
     if split is None and "test" in dataset.available:
-        return find_dataset(data, ("test",)), "test"
+        return find_dataset(data, ("test",), known)
     raise UserError(
         f"{dataset.root} has no labelled {wanted} split; "
         f"use split={' or split='.join(dataset.available)}, or name it with data.{wanted}="
     )
 
 
-def _with_former_names(pool: Pool, record: DataRecord, known: list[str]) -> Index:
-    former = pool.renamed_classes(record, known)
-    for name, old in former.items():
-        say(f"the class '{name}' is scored as the checkpoint's '{old}', whose images it holds")
-    if not former:
-        return pool.index
-    return pool.index.renamed([former.get(name, name) for name in pool.index.classes])
+def _with_hashes(pool: Index, records: Sequence[DataRecord]) -> Index:
+    """The files are read only if there is something to compare them with."""
+    if any(len(record.trained) or len(record.validated) for record in records):
+        return contents.with_hashes(pool)
+    return replace(pool, hashes=np.zeros(len(pool), np.uint64))
 
 
-@dataclass(frozen=True)
-class _Chooser:
-    """The choice for one set of weights. `pool` is the data set's one indexed split."""
+def _held_out(dataset: Dataset, pool: Index, record: DataRecord) -> Mask:
+    """The run's validation images in a training split. A copy that was added since is none."""
+    hashes = contents.known(pool)
+    left = Counter([] if "val" in dataset.available else record.validated.tolist())
+    chosen = np.zeros(len(pool), bool)
+    for row in np.flatnonzero(among(hashes, record.validated)):
+        chosen[row] = left[hashes[row]] > 0
+        left[hashes[row]] -= 1
+    return chosen
 
-    dataset: Dataset
-    pool: Pool
-    record: DataRecord
-    holdout: float
 
-    def choose(self, split: str | None) -> Choice:
-        if "train" not in self.dataset.splits:
-            return Choice(self.pool.everything()) if split else self._in_scoring_split()
-        if split == "train":
-            return self._training_images()
-        if split == "test":
-            return self._unsplit_as_test()
-        if self.record.coverage is Coverage.ALL:
-            return self._by_content(asked=split is not None)
-        return self._with_partial_knowledge(asked=split is not None)
-
-    def _in_scoring_split(self) -> Choice:
-        pool, record = self.pool, self.record
-        [stored] = self.dataset.splits
-        can_compare = record.coverage is Coverage.ALL and is_known(pool.index)
-        if pool.index.held_out and record.held_out and not can_compare:
-            if not (record.held_out.find(pool.index) | pool.among(record.validated)).all():
-                raise UserError(
-                    f"{self.dataset.root} holds out other images than the checkpoint's run did; "
-                    "score on the data that it trained on, or add split=val to score these"
-                )
-            return Choice(pool.everything())
-        if record.coverage is not Coverage.SAMPLE:
-            return self._without_training_images(stored)
-        strays = pool.among(record.trained) & ~pool.among(record.validated)
-        if strays.sum() > STRAY_SHARE * len(record.trained):
+def _rows(
+    dataset: Dataset, pool: Index, record: DataRecord, split: str | None, data: DataConfig
+) -> Mask:
+    """The images that one set of weights may be scored on, before any copies are left out."""
+    hashes, everything = contents.known(pool), np.ones(len(pool), bool)
+    if "train" not in dataset.splits:
+        is_known = record.complete or among(hashes, record.validated).all()
+        if pool.held_out and not is_known and not split:
+            raise _cannot_tell(dataset)
+        return everything
+    held_out = _held_out(dataset, pool, record)
+    trained = among(hashes, record.trained)
+    if split == "test":
+        if (held_out.any() and trained.any()) or trained.all():
             raise UserError(
-                f"the {stored} split of {self.dataset.root} holds images that the checkpoint was "
-                f"trained on; add split={stored} to score it all the same"
-            )
-        return Choice(pool.everything())
-
-    def _without_training_images(self, stored: str) -> Choice:
-        trained = self.pool.trained_on(self.record)
-        # The run's own validation split is scored as the run scored it: with and without copies.
-        if self.pool.among(self.record.validated)[trained].all():
-            return Choice(self.pool.everything())
-        if trained.all():
-            raise UserError(
-                f"the checkpoint was trained on all {len(trained):,} images to score in "
-                f"{self.dataset.root}; give others, or add split={stored} for a training score"
-            )
-        return Choice(
-            ~trained,
-            f"left out {trained.sum():,} images that the checkpoint was trained on; "
-            f"scoring the other {(~trained).sum():,}",
-        )
-
-    def _by_content(self, asked: bool) -> Choice:
-        pool, record = self.pool, self.record
-        held_out = pool.held_out(record)
-        unseen = ~(held_out | pool.trained_on(record) | pool.among(record.validated))
-        if self._has_most(held_out) and pool.is_training_data(record):
-            return self._held_out(held_out, others=int(unseen.sum()))
-        if unseen.any() and self._is_at_training_place():
-            # They may be training images that were resized or tagged in place.
-            return self._with_partial_knowledge(asked)
-        if not self.dataset.unsplit and not held_out.any():
-            raise self._no_validation_split()
-        choice = self._without_training_images("train")
-        return choice if choice.message else self._every_image()
-
-    def _with_partial_knowledge(self, asked: bool) -> Choice:
-        pool, record = self.pool, self.record
-        held_out = pool.held_out(record)
-        if self._has_most(held_out):
-            return self._held_out(held_out)
-        if self.dataset.unsplit:
-            is_new = record.coverage is Coverage.SAMPLE and not pool.among(record.trained).any()
-            if (is_new and not self._is_at_training_place()) or pool.among(record.validated).all():
-                return self._every_image()
-        elif not record.held_out and record.coverage is not Coverage.NONE:
-            raise self._no_validation_split()
-        if not asked:
-            raise self._cannot_tell()
-        held_out = self._presumably_held_out()
-        if held_out.any():
-            return Choice(
-                held_out,
-                f"val: scoring the {held_out.sum():,} images that a run on this data holds out",
-            )
-        if not self.dataset.unsplit or pool.is_training_data(record):
-            raise self._no_validation_split()
-        return self._every_image()
-
-    def _presumably_held_out(self) -> Mask:
-        """By their names alone, once `split=` has said that this is the run's own data."""
-        index = self.pool.index
-        if self.record.held_out:
-            return self.record.held_out.find_alike(index)
-        folder = self.dataset.root.name
-        is_for_scoring = names_split(folder) and split_of(folder) != "train"
-        has_val = "val" in self.dataset.available
-        if self.record.coverage is Coverage.NONE and not is_for_scoring and not has_val:
-            return strata.held_out(index, self.holdout)
-        return ~self.pool.everything()
-
-    def _training_images(self) -> Choice:
-        held_out = self.pool.held_out(self.record)
-        if not held_out.any() and self.record.coverage in (Coverage.UNSURE, Coverage.NONE):
-            held_out = self._presumably_held_out()
-        left_out = f"train: left out {held_out.sum():,} held-out images" if held_out.any() else ""
-        return Choice(~held_out, left_out)
-
-    def _unsplit_as_test(self) -> Choice:
-        if self.pool.is_training_data(self.record):
-            raise UserError(
-                f"{self.dataset.root} is the checkpoint's training data and has no test split; "
+                f"{dataset.root} is the checkpoint's training data and has no test split; "
                 "name one with data.test=, or remove split=test"
             )
-        return Choice(self.pool.everything(), "test: every image is scored")
-
-    def _is_at_training_place(self) -> bool:
-        return self.record.place == place_of(self.pool.index)
-
-    def _has_most(self, held_out: Mask) -> bool:
-        return 2 * int(held_out.sum()) > len(self.record.held_out)
-
-    def _held_out(self, rows: Mask, others: int = 0) -> Choice:
-        message = f"val: scoring the {rows.sum():,} images that the run held out"
-        if (gone := len(self.record.held_out) - int(rows.sum())) > 0:
-            message += f"; {gone:,} more are gone or changed"
-        if others:
-            message += f"; {others:,} that it never saw can be scored from a folder of their own"
-        return Choice(rows, message)
-
-    def _every_image(self) -> Choice:
-        return Choice(
-            self.pool.everything(), "val: there is no such split, so every image is scored"
+        return everything
+    if 2 * held_out.sum() > len(record.validated) and (trained.any() or not record.complete):
+        say(f"val: the run held out {held_out.sum():,} of these images")
+        return ~held_out if split == "train" else held_out
+    # Where the training images were, other files may be those images, edited in place.
+    if not record.complete or (record.place == place_of(pool) and 2 * trained.sum() < len(pool)):
+        if not split:
+            raise _cannot_tell(dataset)
+        if "val" not in dataset.available:
+            say(f"val: taking the share that data.holdout={data.holdout} picks by the files' names")
+            held_out = strata.held_out(replace(pool, hashes=None), data.holdout)
+        return ~held_out if split == "train" else held_out
+    if split != "train" and not dataset.unsplit and not held_out.any():
+        raise UserError(
+            f"{dataset.root} has a training split but no validation split to score; "
+            f"add split={' or split='.join(reversed(dataset.available))}"
         )
+    return ~held_out if split == "train" else everything
 
-    def _no_validation_split(self) -> UserError:
-        return UserError(
-            f"{self.dataset.root} has a training split but no validation split to score; "
-            f"add split={' or split='.join(reversed(self.dataset.available))}"
-        )
 
-    def _cannot_tell(self) -> UserError:
-        if self.dataset.unsplit:
-            other = "split=test if they are all new"
-        elif "test" in self.dataset.available:
-            other = "split=test for the test split"
-        else:
-            other = "split=train for the rest"
-        return UserError(
-            f"cannot tell which images in {self.dataset.root} the checkpoint was trained on; "
-            f"add split=val for the held-out share if this is its training data, or {other}"
-        )
+def _cannot_tell(dataset: Dataset) -> UserError:
+    other = "split=test if they are all new" if dataset.unsplit else "split=train for the rest"
+    return UserError(
+        f"cannot tell which images in {dataset.root} the checkpoint was trained on; "
+        f"add split=val for the held-out share if this is its training data, or {other}"
+    )
+
+
+def _seen(
+    chosen: Index, record: DataRecord, data: DataConfig, split: str | None, decoding: Decoding
+) -> Mask:
+    """The training images among them, and those saved again if the originals are at hand."""
+    if split == "train" and not (record.complete and contents.is_known(chosen)):
+        return np.ones(len(chosen), bool)
+    seen = among(contents.known(chosen), contents.union(record.trained, record.copies))
+    if not len(record.trained) or seen.all():
+        return seen
+    if len(record.trained) + len(chosen) > duplicates.SEARCH_LIMIT:
+        reason = f"there are more than {duplicates.SEARCH_LIMIT:,} images"
+    elif originals := _training_images(record, data, chosen.classes):
+        return seen | duplicates.copies_among(chosen, originals, decoding)
+    else:
+        reason = "the training images are not at hand"
+    say(f"copies: compared bytes only, as {reason}; one that was saved again would pass for new")
+    return seen
+
+
+def _training_images(record: DataRecord, data: DataConfig, known: list[str]) -> Index | None:
+    """From where the run read them, or from today's data."""
+    for is_stored in (True, False) if record.root else (False,):
+        with suppress(UserError, KeyError):
+            if is_stored:
+                dataset = read_dataset(DataConfig(root=record.root), record.description)
+            else:
+                dataset = find_dataset(data, ("train",), known)
+            index = contents.with_hashes(dataset.splits["train"])
+            if (rows := among(contents.known(index), record.trained)).any():
+                return index.select(rows)
+    return None

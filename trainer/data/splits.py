@@ -1,172 +1,284 @@
-"""A data set -> the images that a run trains and validates on, with one map of classes."""
+"""A data set -> the images that a run trains and validates on, and its record of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from trainer.config.data import DataConfig
-from trainer.data import classes, strata
+from trainer.config.data import LOCATING, DataConfig
+from trainer.data import classes, contents, duplicates, strata
 from trainer.data.builtin.imagenet import display_name
-from trainer.data.contents import (
-    Contents,
-    Mask,
-    among,
-    contents_of,
-    images_fingerprint,
-    is_known,
-    repeats,
-)
-from trainer.data.dataset import Dataset, describe, find_dataset, find_dataset_as_released
-from trainer.data.index import Index, Rows
-from trainer.data.record import Coverage, DataRecord, HashedNames, place_of
+from trainer.data.codecs.decode import Decoding
+from trainer.data.contents import UNKNOWN, Mask, among
+from trainer.data.dataset import Dataset, announce, find_dataset, find_root, read_dataset, readings
+from trainer.data.fitting.decoding import measure_decoding
+from trainer.data.groups import find_groups
+from trainer.data.index import SPLITS, Index, Rows
+from trainer.data.readers.tree import enclosing_zip
+from trainer.data.record import DataRecord, decoded, encoded, place_of
+from trainer.data.wording import counted, some
 from trainer.system.console import say
 from trainer.system.errors import UserError
 
-# Reading more files than this would hold up the first step, so training looks for no copies.
-SEARCH_LIMIT = 100_000
-# The evenly spaced training images by which a larger split is recognised.
-SAMPLE = 1000
+# Reading more files than this would hold up the first step. The loader then hashes what it reads.
+HASHED_AT_START = 100_000
 NAMED_CLASSES = 12
 
 
-class Part(NamedTuple):
-    """Some images, with their contents if those were read."""
-
-    images: Index
-    contents: Contents | None
-
-    def select(self, rows: Mask) -> "Part":
-        contents = None if self.contents is None else self.contents[rows]
-        return Part(self.images.select(rows), contents)
-
-
-@dataclass(frozen=True)
-class SavedData:
-    """What a stopped run's last.pt says of its data. Version 0.1.0 saved no `data_record`."""
-
-    classes: list[str]
-    held_out: list[str]
-    fingerprint: str
-    data_record: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Splits:
     train: Index
     val: Index
     # The cross-validation fold that was left out of both.
-    left_out: Index | None = None
-    train_contents: Contents | None = None
-    val_contents: Contents | None = None
-    # What the weights that the run started from were trained on.
-    inherited: Contents = field(default_factory=lambda: np.empty(0, np.uint64))
-    as_released: bool = False
+    left_out: Index | None
+    data_record: DataRecord
+    # The images were not hashed at the start, so the record grows as they are read.
+    grows: bool = False
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """Equal for two runs only if they see the same images in the same order."""
-        if self.as_released or self.train_contents is None or self.val_contents is None:
-            return self.train.fingerprint() + self.val.fingerprint()
-        train = images_fingerprint(self.train, self.train_contents)
-        return train + images_fingerprint(self.val, self.val_contents)
-
-    @cached_property
-    def val_copies(self) -> Mask:
-        """The validation images that choose no checkpoint, because the weights have seen them."""
-        if self.as_released:  # its earlier epochs were ranked on every image
-            return np.zeros(len(self.val), bool)
-        return self._seen_in_training()
-
-    def _seen_in_training(self) -> Mask:
-        if self.train_contents is None or self.val_contents is None:
-            return np.zeros(len(self.val), bool)
-        return among(self.val_contents, np.concatenate([self.train_contents, self.inherited]))
-
-    def left_out_copies(self) -> Mask | None:
-        """The left-out fold's images that the starting weights were trained on."""
-        if self.left_out is None or self.train_contents is None:
-            return None
-        return among(contents_of(self.left_out), self.inherited)
-
-    def inheriting(self, earlier: DataRecord) -> Self:
-        """For a new run that starts from weights which were trained on `earlier`'s images."""
-        seen = np.concatenate([self.inherited, earlier.trained, earlier.inherited])
-        splits = replace(self, inherited=np.unique(seen))
-        if self._may_validate_on(earlier):
-            say(
-                "copies: the starting weights were trained on some of these images and record only "
-                "a sample of them, so the score may be too high; give new images as data.val="
-            )
-        elif added := int(splits.val_copies.sum() - self.val_copies.sum()):
-            say(
-                f"copies: the starting weights were trained on {added:,} of the {len(self.val):,} "
-                f"validation images; {_consequence(splits.val_copies)}"
-            )
-        return splits
-
-    def _may_validate_on(self, earlier: DataRecord) -> bool:
-        """Whether its sample suggests that `earlier` trained on unlisted validation images."""
-        train, val = self.train_contents, self.val_contents
-        if earlier.coverage is not Coverage.SAMPLE or train is None or val is None:
-            return False
-        is_its_own = among(val, earlier.validated) | earlier.held_out.find(self.val)
-        drawn_from = np.concatenate([train, val]) if self.val.held_out else val
-        return not is_its_own.all() and bool(among(drawn_from, earlier.trained).any())
+        return self.data_record.fingerprint
 
     def record(self) -> dict[str, Any]:
         """The checkpoint's `data_record`."""
-        return self._record_as_json
+        return self.data_record.as_json()
 
-    @cached_property
-    def _record_as_json(self) -> dict[str, Any]:
-        return self.data_record().as_json()
+    def exchange(self, gather: Callable[[str], list[str]]) -> None:
+        """Records what the ranks have read. All must call it, before they validate or save."""
+        if self.grows:
+            trained, hashes = self.data_record.trained, contents.known(self.train)
+            hashes = hashes[hashes != UNKNOWN]
+            news = map(decoded, gather(encoded(hashes[~among(hashes, trained)])))
+            self.data_record = replace(self.data_record, trained=contents.union(trained, *news))
 
-    def data_record(self) -> DataRecord:
-        coverage = Coverage.SAMPLE
-        if self.train_contents is None or self.val_contents is None:
-            trained = contents_of(self.train.select(sample_rows(self.train)))
-        elif len(self.train) > SEARCH_LIMIT:
-            copied = self.val_contents[self._seen_in_training()]
-            trained = np.concatenate([self.train_contents[sample_rows(self.train)], copied])
-        else:
-            coverage = Coverage.ALL
-            trained = self.train_contents
-        record = DataRecord(
-            coverage if is_known(self.train) else Coverage.UNSURE,
-            np.unique(trained),
-            self.inherited,
-            held_out=HashedNames.of(self.val.names() if self.val.held_out else []),
-            place=place_of(self.train),
-            as_released=self.as_released,
+    @property
+    def val_copies(self) -> Mask:
+        """The validation images that choose no checkpoint, because the weights have seen them."""
+        if not self.grows:
+            return among(contents.known(self.val), self.data_record.copies)
+        if not len(self.data_record.validated):
+            self.data_record = replace(self.data_record, validated=contents.contents_of(self.val))
+        return among(self.data_record.validated, self.data_record.trained)
+
+    def left_out_copies(self) -> Mask | None:
+        """The left-out fold's images that the weights have seen."""
+        if self.left_out is None:
+            return None
+        return among(contents.contents_of(self.left_out), self.data_record.trained)
+
+    def inheriting(self, earlier: DataRecord) -> Self:
+        """For a run that learns from weights which were trained on `earlier`'s images."""
+        record, hashes = self.data_record, contents.known(self.val)
+        seen = among(hashes, contents.union(earlier.trained, earlier.copies))
+        if added := int((seen & ~among(hashes, record.copies)).sum()):
+            say(
+                f"copies: the weights of init= or teacher= have seen {added:,} of the "
+                f"{len(seen):,} validation images; {_consequence(seen | self.val_copies)}"
+            )
+        if record.complete and not earlier.complete:
+            say(
+                "copies: the weights of init= or teacher= do not record their training images, "
+                "so the score is too high if they have seen these validation images"
+            )
+        record = replace(
+            record,
+            trained=contents.union(record.trained, earlier.trained),
+            copies=contents.union(record.copies, hashes[seen]),
+            complete=record.complete and earlier.complete,
         )
-        if self.val_contents is None:
-            return record
-        return replace(record, validated=self.val_contents, validated_labels=self.val.labels)
+        return replace(self, data_record=record)
 
-    def describe(self) -> Iterator[str]:
-        """The opening lines that follow the data set's own."""
-        if self.val.held_out and self.val.storage != "pack":
-            held_out = f"{len(self.val):,} images are held out (data.holdout)"
-            yield f"val: there is no such split, so {held_out}"
-        yield describe_classes(self.train)
-        if self.train_contents is None:
-            yield (
-                f"copies: not looked for above {SEARCH_LIMIT:,} files; "
-                "`trainer inspect` finds them, and `trainer pack` keeps them out of the score"
-            )
-            return
-        if repeated := int(repeats(self.train_contents).sum()):
-            yield f"copies: {repeated:,} training images repeat another one"
-        seen = self._seen_in_training()
-        if seen.any():
-            kept = "a run that version 0.1.0 began goes on counting them"
-            yield (
-                f"copies: {seen.sum():,} of {len(seen):,} validation images are also training "
-                f"images; {kept if self.as_released else _consequence(seen)}"
-            )
+
+def open_splits(
+    data: DataConfig,
+    folds: int | None = None,
+    fold: int | None = None,
+    seed: int = 0,
+    resumed: DataRecord | None = None,
+) -> Splits:
+    """Prints the opening lines. A resumed run gets the splits of its record, or is refused."""
+    if resumed:
+        return _restored(data, resumed)
+    dataset = hashed(find_dataset(data, ("train", "val")))
+    announce(dataset)
+    return _chosen(data, dataset, duplicates.SEARCH_LIMIT, folds, fold, seed)
+
+
+def open_for_packing(data: DataConfig) -> dict[str, Index]:
+    """The splits that have images. A held-out share is chosen now, so that it keeps its bytes."""
+    dataset = find_dataset(data)
+    announce(dataset)
+    if "train" not in dataset.splits:
+        return dataset.splits
+    splits = _chosen(data, hashed(dataset, at_any_size=True), np.inf)
+    found = dataset.splits | {"train": splits.train, "val": splits.val}
+    return {name: found[name] for name in SPLITS if found.get(name)}
+
+
+def open_test(data: DataConfig, known: list[str]) -> Index:
+    """The data set's test split, with its labels numbered as `known` is."""
+    dataset = find_dataset(data, ("test",), known)
+    if "test" not in dataset.splits:
+        raise UserError(f"{dataset.root} has no labelled test split; name one with data.test=")
+    return classes.matched(dataset.splits["test"], known, "the training split")
+
+
+def hashed(dataset: Dataset, at_any_size: bool = False) -> Dataset:
+    """With the training split's classes for validation, and with hashes unless it is large."""
+    if "train" not in dataset.splits:
+        raise UserError(
+            f"found no training images in {dataset.root}; "
+            "expected train/CLASS/ and val/CLASS/, or another layout of docs/data.md"
+        )
+    parts = {"train": (train := dataset.splits["train"])}
+    if "val" in dataset.splits:
+        parts["val"] = classes.matched(dataset.splits["val"], train.classes, "the training split")
+    if at_any_size or train.storage == "pack" or sum(map(len, parts.values())) <= HASHED_AT_START:
+        parts = {split: contents.with_hashes(index) for split, index in parts.items()}
+    return replace(dataset, splits=dataset.splits | parts)
+
+
+def divided(data: DataConfig, dataset: Dataset, held_out: Rows, left_out: Rows) -> Splits:
+    """The splits of a `hashed` data set, once those rows of its training split are set aside."""
+    whole = train = dataset.splits["train"]
+    if len(held_out) or len(left_out):
+        train = whole.select(np.delete(np.arange(len(whole)), np.concatenate([held_out, left_out])))
+    val = dataset.splits.get("val") or replace(whole.select(held_out), held_out=True)
+    record = DataRecord(
+        complete=contents.is_known(train),
+        place=place_of(train),
+        description={
+            split: replace(spec, root=os.path.abspath(spec.root))
+            for split, spec in dataset.description.items()
+        },
+        root=os.path.abspath(_tree_root(data)),
+        settings=_locating_settings(data),
+        held_out=held_out,
+        left_out=left_out,
+    )
+    fold = whole.select(left_out) if len(left_out) else None
+    if train.hashes is None or val.hashes is None:
+        record = replace(record, fingerprint=train.fingerprint() + val.fingerprint())
+        train, val = (replace(part, hashes=np.zeros(len(part), np.uint64)) for part in (train, val))
+        return Splits(train, val, fold, record, grows=True)
+    record = replace(
+        record,
+        trained=contents.union(train.hashes),
+        validated=val.hashes,
+        copies=contents.union(val.hashes[among(val.hashes, train.hashes)]),
+        fingerprint=contents.images_fingerprint(train) + contents.images_fingerprint(val),
+    )
+    return Splits(train, val, fold, record)
+
+
+def _chosen(
+    data: DataConfig,
+    dataset: Dataset,
+    search_limit: float,
+    folds: int | None = None,
+    fold: int | None = None,
+    seed: int = 0,
+) -> Splits:
+    whole, given = dataset.splits["train"], dataset.splits.get("val")
+    is_searched = whole.hashes is not None and len(whole) + len(given or ()) <= search_limit
+    decoding = measure_decoding(whole, data.alpha) if is_searched else None
+    rows = np.arange(len(whole))
+    held_out = left_out = rows[:0]
+    if fold is not None or not given:
+        groups, lines = find_groups(whole, data.group, decoding)
+        for line in lines:
+            say(line)
+        if folds and fold is not None:
+            is_left_out = strata.folds(whole, folds, seed, groups) == fold
+            left_out, rows = rows[is_left_out], rows[~is_left_out]
+        if not given:
+            held_out = rows[strata.held_out(whole.select(rows), data.holdout, groups[rows])]
+    splits = divided(data, dataset, held_out, left_out)
+    if decoding and len(splits.val):
+        _add_resaved_copies(splits, decoding)
+    for line in _describe(splits, data.holdout):
+        say(line)
+    if not is_searched:
+        kind = "copies and near-duplicates" if splits.grows else "near-duplicates"
+        limit = HASHED_AT_START if splits.grows else duplicates.SEARCH_LIMIT
+        say(
+            f"copies: {kind} are not looked for above {limit:,} files; `trainer inspect` finds "
+            "them, and `trainer pack` keeps them on one side of a share that it holds out"
+        )
+    return splits
+
+
+def _add_resaved_copies(splits: Splits, decoding: Decoding) -> None:
+    record = splits.data_record
+    resaved = record.validated[duplicates.copies_among(splits.val, splits.train, decoding)]
+    splits.data_record = replace(record, copies=contents.union(record.copies, resaved))
+
+
+def _restored(data: DataConfig, record: DataRecord) -> Splits:
+    for dataset in _candidates(data, record):
+        with suppress(UserError, IndexError):
+            splits = divided(data, hashed(dataset), record.held_out, record.left_out)
+            if splits.fingerprint == record.fingerprint:
+                sets = {key: getattr(record, key) for key in ("trained", "validated", "copies")}
+                splits.data_record = replace(splits.data_record, complete=record.complete, **sets)
+                announce(dataset)
+                for line in _describe(splits, data.holdout):
+                    say(line)
+                return splits
+    raise UserError(
+        f"the data has changed since the run began (in {find_root(data)}); "
+        "restore it to resume, or change output="
+    )
+
+
+def _candidates(data: DataConfig, record: DataRecord) -> Iterator[Dataset]:
+    """The stored reading, at today's root. Other settings may still find the same images."""
+    if record.settings == _locating_settings(data):
+        moved = {
+            split: replace(spec, root=_tree_root(data)) if spec.root == record.root else spec
+            for split, spec in record.description.items()
+        }
+        with suppress(UserError):
+            yield read_dataset(data, moved)
+    yield from readings(data)
+
+
+def _tree_root(data: DataConfig) -> str:
+    root = find_root(data)
+    return str(archive.parent if (archive := enclosing_zip(root)) else root)
+
+
+def _locating_settings(data: DataConfig) -> str:
+    return repr([getattr(data, key) for key in LOCATING if key != "root"])
+
+
+def _describe(splits: Splits, holdout: float) -> Iterator[str]:
+    train, val = splits.train, splits.val
+    if val.held_out and val.storage != "pack":
+        share = f"{len(val) / (len(val) + len(train)):.1%}, for data.holdout={holdout}"
+        yield f"val: there is no such split, so {len(val):,} images are held out ({share})"
+        absent = [
+            train.classes[at] for at in np.setdiff1d(np.arange(len(train.classes)), val.labels)
+        ]
+        if absent:
+            yield f"val: none is of {some(absent)}, where the images are too few or all related"
+    yield describe_classes(train)
+    if splits.grows:
+        return
+    if repeated := int(contents.repeats(contents.known(train)).sum()):
+        yield f"copies: {repeated:,} training images repeat another one"
+    if (seen := splits.val_copies).any():
+        count = f"{seen.sum():,} of {len(seen):,} validation images are also training images"
+        yield f"copies: {count}; {_consequence(seen)}"
+    if train.subjects is None or val.subjects is None:
+        return
+    if shared := int(among(val.subjects, train.subjects).sum()):
+        images = counted(shared, "validation image")
+        yield f"groups: the training split has the patient, video or the like of {images}"
 
 
 def _consequence(copies: Mask) -> str:
@@ -175,146 +287,11 @@ def _consequence(copies: Mask) -> str:
     return f"the score on the other {(~copies).sum():,} chooses best.pt"
 
 
-def sample_rows(index: Index) -> Rows:
-    """The first image of each class is among them, so that no class's folder passes for new."""
-    return np.union1d(index.spaced(SAMPLE), np.unique(index.labels, return_index=True)[1])
-
-
 def describe_classes(index: Index) -> str:
     counts = np.bincount(index.labels, minlength=len(index.classes))
     names = [display_name(name) for name in index.classes]
-    listed = ", ".join(names[:NAMED_CLASSES])
-    if len(names) > NAMED_CLASSES:
-        listed += f" and {len(names) - NAMED_CLASSES:,} more"
     if counts.min() == counts.max():
-        return f"classes: {listed}; {counts.min():,} images in each"
+        return f"classes: {some(names, NAMED_CLASSES)}; {counts.min():,} images in each"
     smallest = f"smallest {names[counts.argmin()]} ({counts.min():,} images)"
     largest = f"largest {names[counts.argmax()]} ({counts.max():,})"
-    return f"classes: {listed}; {smallest}, {largest}"
-
-
-def open_splits(
-    data: DataConfig,
-    folds: int | None = None,
-    fold: int | None = None,
-    seed: int = 0,
-    resumed: SavedData | None = None,
-) -> Splits:
-    """Prints the opening lines. A resumed run gets its own splits, or is refused."""
-    if resumed:
-        dataset, splits = restore_splits(data, folds, fold, seed, resumed)
-    else:
-        dataset = find_dataset(data, ("train", "val"))
-        splits = next(_candidates(dataset, data.holdout, folds, fold, seed))
-    for line in (*describe(dataset), *splits.describe()):
-        say(line)
-    return splits
-
-
-def restore_splits(
-    data: DataConfig, folds: int | None, fold: int | None, seed: int, saved: SavedData
-) -> tuple[Dataset, Splits]:
-    if saved.data_record:
-        record = DataRecord.from_json(saved.data_record)
-    else:
-        record = DataRecord(held_out=HashedNames.of(saved.held_out), as_released=True)
-    if record.as_released:
-        dataset = find_dataset_as_released(data)
-    else:
-        dataset = find_dataset(data, ("train", "val"))
-    for splits in _candidates(dataset, data.holdout, folds, fold, seed, record):
-        if splits.train.classes == saved.classes and splits.fingerprint == saved.fingerprint:
-            return dataset, splits
-    raise UserError(
-        f"the data has changed since the run began (in {dataset.root}); "
-        "restore it to resume, or change output="
-    )
-
-
-def _candidates(
-    dataset: Dataset,
-    holdout: float,
-    folds: int | None,
-    fold: int | None,
-    seed: int,
-    record: DataRecord | None = None,
-    at_any_size: bool = False,
-) -> Iterator[Splits]:
-    """The splits of a new run; or, given a run's record, each way in which it may have split."""
-    earlier = record or DataRecord()
-    train, val = _training_parts(dataset, at_any_size)
-    left_out = None
-    if folds and fold is not None:
-        grouping = None if earlier.as_released else train.contents
-        chosen = strata.folds(train.images, folds, seed, grouping) == fold
-        left_out = train.images.select(chosen)
-        train = train.select(~chosen)
-
-    def splits_of(train: Part, val: Part) -> Splits:
-        return Splits(
-            train.images,
-            val.images,
-            left_out,
-            train.contents,
-            val.contents,
-            earlier.inherited,
-            earlier.as_released,
-        )
-
-    if val:
-        yield splits_of(train, val)
-        return
-    for chosen in _held_out_choices(train, holdout, earlier):
-        images, contents = train.select(chosen)
-        yield splits_of(train.select(~chosen), Part(replace(images, held_out=True), contents))
-
-
-def _training_parts(dataset: Dataset, at_any_size: bool) -> tuple[Part, Part | None]:
-    if "train" not in dataset.splits:
-        raise UserError(
-            f"found no training images in {dataset.root}; "
-            "expected train/CLASS/ and val/CLASS/, or another layout of docs/data.md"
-        )
-    train = dataset.splits["train"]
-    val = dataset.splits.get("val")
-    files = len(train) + len(val or ())
-    searched = at_any_size or files <= SEARCH_LIMIT or train.storage == "pack"
-
-    def part(index: Index) -> Part:
-        return Part(index, contents_of(index) if searched else None)
-
-    if val is None:
-        return part(train), None
-    val = classes.matched(val, train.classes, "the training split")
-    return part(train), part(val)
-
-
-def _held_out_choices(train: Part, holdout: float, earlier: DataRecord) -> Iterator[Mask]:
-    if earlier.held_out:
-        yield earlier.held_out.find(train.images)
-    yield strata.held_out(train.images, holdout, None if earlier.as_released else train.contents)
-    if earlier.held_out and train.contents is not None:  # the files may have been renamed
-        yield among(train.contents, earlier.validated)
-
-
-def open_test(data: DataConfig, known: list[str]) -> Index:
-    """The data set's test split, with its labels numbered as `known` is."""
-    dataset = find_dataset(data, ("test",))
-    if "test" not in dataset.splits:
-        raise UserError(f"{dataset.root} has no labelled test split; name one with data.test=")
-    return classes.matched(dataset.splits["test"], known, "the training split")
-
-
-def open_for_packing(data: DataConfig, as_released: bool = False) -> dict[str, Index]:
-    """The splits that have images. A held-out share is chosen now, so that it keeps its bytes."""
-    dataset = find_dataset_as_released(data) if as_released else find_dataset(data)
-    for line in describe(dataset):
-        say(line)
-    if "train" not in dataset.splits:
-        return dataset.splits
-    record = DataRecord(as_released=as_released)
-    splits = next(_candidates(dataset, data.holdout, None, None, 0, record, at_any_size=True))
-    for line in splits.describe():
-        say(line)
-    found = dataset.splits | {"train": splits.train, "val": splits.val}
-    return {name: found[name] for name in ("train", "val", "test") if found.get(name)}
+    return f"classes: {some(names, NAMED_CLASSES)}; {smallest}, {largest}"

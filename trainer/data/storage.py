@@ -15,8 +15,22 @@ from trainer.data.codecs.jpeg import Bytes
 from trainer.system.errors import UserError
 
 MAX_BYTES = 1 << 30
+# Some file systems count time in steps of 2 s: a second change within one would leave no trace.
+SETTLE_NANOSECONDS = 2_000_000_000
 # Of a zip member's local header: its method, and the lengths of its name and its extra field.
 _ZIP_HEADER = struct.Struct("<8xH16xHH")
+
+
+Stamp = list[int] | None
+
+
+def stamp(path: str | os.PathLike[str]) -> Stamp:
+    """A folder's changes when an entry is added, removed or renamed; a file's on any write."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino]
 
 
 class Location(NamedTuple):
@@ -80,6 +94,7 @@ def read_ahead(locations: list[Location]) -> None:
 def forget_open_files() -> None:
     mapped_pack.cache_clear()
     _row_group.cache_clear()
+    _parquet_file.cache_clear()
 
 
 @lru_cache(maxsize=8)
@@ -91,12 +106,19 @@ def mapped_pack(path: str) -> mmap.mmap:
 
 
 @lru_cache(maxsize=1)
-def _row_group(path: str, group: int, column: str) -> Any:
-    import pyarrow
+def _parquet_file(path: str) -> Any:
+    """Opening one parses the description of every row group, so it is done once."""
     import pyarrow.parquet
 
+    return pyarrow.parquet.ParquetFile(path)
+
+
+@lru_cache(maxsize=1)
+def _row_group(path: str, group: int, column: str) -> Any:
+    import pyarrow
+
     try:
-        table = pyarrow.parquet.ParquetFile(path).read_row_group(group, [column])
+        table = _parquet_file(path).read_row_group(group, [column])
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(f"{path} is damaged ({error}); download it again") from None
     return table.flatten().column(0)

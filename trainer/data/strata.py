@@ -1,67 +1,94 @@
 """Stratified subsets: the held-out share, and folds for cross-validation.
 
-Both are chosen among the distinct images, and each copy goes where its original does.
+Related images go together. Equal files count once, so adding a copy moves no other image.
 """
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from trainer.data.contents import UNKNOWN, Contents, Mask, hash_names
+import numpy as np
+
+from trainer.data.contents import Mask, first_rows, hash_names
 from trainer.data.index import Index, Rows
 from trainer.system.errors import UserError
 
 
-def held_out(index: Index, share: float, contents: Contents | None = None) -> Mask:
-    """`share` of each class: one image at least, but never the last one.
+class _Units(NamedTuple):
+    # For each image, the one that stands for its group.
+    leaders: Rows
+    # For each leader, the distinct images in its group.
+    sizes: Rows
+    # The leaders of each class, and those of groups that span classes, shuffled by their names.
+    strata: list[Rows]
 
-    Without `contents`, copies are not looked for.
-    """
-    originals = _originals(index, contents)
-    order = _shuffled_by_class(index, originals, seed=0)
-    sizes = np.bincount(index.labels[order])
-    wanted = np.minimum(np.maximum(1, np.rint(sizes * share)), sizes - 1)
-    place_in_class = np.arange(len(order)) - np.repeat(sizes.cumsum() - sizes, sizes)
+
+def held_out(index: Index, share: float, groups: Rows | None = None) -> Mask:
+    """About `share` of each class: one group at least, but never the last one."""
+    leaders, sizes, strata = _units(index, groups, seed=0)
     chosen = np.zeros(len(index), bool)
-    chosen[order] = place_in_class < np.repeat(wanted, sizes)
-    # A class whose images are all copies of other classes' must keep one to train on, too.
+    for rows in strata:
+        chosen[list(_filling(rows, sizes[rows], share))] = True
+    # A class whose images are all related to other classes' must keep some to train on, too.
     totals = np.bincount(index.labels)
-    taken = np.bincount(index.labels[chosen[originals]], minlength=len(totals))
+    taken = np.bincount(index.labels[chosen[leaders]], minlength=len(totals))
     for label in np.flatnonzero((taken == totals) & (totals > 0)):
-        chosen[originals[np.argmax(index.labels == label)]] = False
-    return chosen[originals]
+        chosen[leaders[np.argmax(index.labels == label)]] = False
+    return chosen[leaders]
 
 
-def folds(
-    index: Index, count: int, seed: int, contents: Contents | None = None
-) -> NDArray[np.int64]:
-    """Each image's fold. Dealing them out in turn keeps folds and classes within one of even."""
-    originals = _originals(index, contents)
-    order = _shuffled_by_class(index, originals, seed + 1)
-    if count > len(order):
-        distinct = "distinct " if len(order) < len(index) else ""
-        raise UserError(f"folds={count} is more than the {len(order)} {distinct}training images")
+def _filling(rows: Rows, sizes: Rows, share: float) -> Iterator[int]:
+    """The first groups that fit the share, and then the smallest other if that comes closer."""
+    total = int(sizes.sum())
+    room = wanted = min(max(1, round(total * share)), total - 1)
+    passed = []
+    for row, size in zip(rows.tolist(), sizes.tolist(), strict=True):
+        if not room:
+            return
+        if size <= room:
+            room -= size
+            yield row
+        else:
+            passed.append((size, row))
+    size, row = min(passed, key=lambda group: group[0])
+    if len(passed) > 1 and (room == wanted or size < 2 * room):
+        yield row
+
+
+def folds(index: Index, count: int, seed: int, groups: Rows | None = None) -> Rows:
+    """Each image's fold. Each group goes, largest first, to the fold with least of its class."""
+    leaders, sizes, strata = _units(index, groups, seed + 1)
+    if count > (units := sum(map(len, strata))):
+        unrelated = "distinct " if units < len(index) else ""
+        raise UserError(f"folds={count} is more than the {units} {unrelated}training images")
     fold = np.zeros(len(index), np.int64)
-    fold[order] = np.arange(len(order)) % count
-    return fold[originals]
+    totals = [0] * count
+    for rows in strata:
+        loads = [(0, total, number) for number, total in enumerate(totals)]
+        rows = rows[np.argsort(-sizes[rows], kind="stable")]
+        for row, size in zip(rows.tolist(), sizes[rows].tolist(), strict=True):
+            own, _, number = min(loads)
+            fold[row] = number
+            totals[number] += size
+            loads[number] = own + size, totals[number], number
+    return fold[leaders]
 
 
-def _originals(index: Index, contents: Contents | None) -> Rows:
-    """For each row, the one that stands for it and all its copies.
-
-    That is the one with the shortest name, so that adding `x (1).jpg` moves no other image.
-    """
+def _units(index: Index, groups: Rows | None, seed: int) -> _Units:
     rows = np.arange(len(index))
-    if contents is None:
-        return rows
+    originals = rows if index.hashes is None else _shortest_named(index, index.hashes)
+    leaders = originals if groups is None else _shortest_named(index, (groups + 1).astype("u8"))
+    distinct = originals == rows
+    classes = index.labels.copy()
+    classes[leaders[distinct & (index.labels != index.labels[leaders])]] = len(index.classes)
+    rows = rows[leaders == rows]
+    rows = rows[np.lexsort((hash_names(index.names(rows), seed), classes[rows]))]
+    strata = np.split(rows, np.flatnonzero(np.diff(classes[rows])) + 1)
+    return _Units(leaders, np.bincount(leaders[distinct], minlength=len(index)), strata)
+
+
+def _shortest_named(index: Index, keys: np.ndarray) -> Rows:
+    """For each row, the one with its key and the shortest name: `x.jpg`, and not `x (1).jpg`."""
     order = np.argsort(index.table["name_size"], kind="stable")
-    _, firsts, groups = np.unique(contents[order], return_index=True, return_inverse=True)
-    originals = np.empty_like(rows)
-    originals[order] = order[firsts][groups]
-    return np.where(contents == UNKNOWN, rows, originals)
-
-
-def _shuffled_by_class(index: Index, originals: Rows, seed: int) -> Rows:
-    """The originals grouped by class, in an order that depends only on their names and the seed."""
-    rows = np.flatnonzero(originals == np.arange(len(index)))
-    keys = hash_names(index.names(rows), seed)
-    return rows[np.lexsort((keys, index.labels[rows]))]
+    found = np.empty(len(index), np.int64)
+    found[order] = order[first_rows(keys[order])]
+    return found

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainer.data.index import Entry, Index
-from trainer.data.layouts.tree import IMAGE_NAME, Tree
+from trainer.data.readers.tree import IMAGE_NAME, Tree
 from trainer.system.errors import UserError
 
 

@@ -155,7 +155,7 @@ def cut_views(images: Sequence[InMemory], views: Views) -> Tensor:
     pixels = np.empty((len(images), *views.shape), np.uint8)
     for image, out in zip(images, pixels, strict=True):
         try:
-            views(photo_from(image, views.white_level), (), out)
+            views(photo_from(image, views.decoding), (), out)
         except Unreadable as error:
             raise UserError(f"cannot use the image: {error}") from None
     return torch.from_numpy(pixels)

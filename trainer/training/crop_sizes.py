@@ -5,7 +5,7 @@ from dataclasses import replace
 from trainer.config.augment import AugmentConfig
 from trainer.config.commands.train import TrainConfig
 from trainer.data.sampler import Sampler
-from trainer.data.transforms.fitting import scoring_crop
+from trainer.data.fitting.preprocessing import scoring_crop
 from trainer.models.build import check_crop
 from trainer.models.registry import smallest_crop
 from trainer.system.console import say

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
-from trainer.data.index import Index, Rows
-from trainer.data.layouts.words import SPLITS
+from trainer.data.fitting.preprocessing import fit_preprocessing
+from trainer.data.index import SPLITS, Index, Rows
 from trainer.data.loading.feed import IGNORED, TrainingBatch, training_batches
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.stream import Stream
@@ -22,7 +22,6 @@ from trainer.data.sampler import Sampler
 from trainer.data.splits import open_splits, open_test
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.data.transforms.colour import ViewInput
-from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.raw_images import RawImages
 from trainer.gpu.decoding.comparison import gpu_decoding_fault
@@ -76,7 +75,9 @@ class EpochLoader:
             # The caller's network may take only one size.
             augment = replace(augment, test_scale=1.0)
         crop = config.data.crop or config.model.size
-        fitted, colour_axes = fit_preprocessing(augment, crop, splits.train, config.data.workers)
+        fitted, colour_axes = fit_preprocessing(
+            augment, crop, splits.train, config.data.workers, alpha=config.data.alpha
+        )
         self._preprocessing = with_normalization(fitted, config.model)
         self._augmenter = Augmenter(self._preprocessing, augment, colour_axes, self.device)
         self._sampler = Sampler(
@@ -87,7 +88,7 @@ class EpochLoader:
             augment=augment,
             crop=crop,
             smallest_crop=1,
-            white_level=self._preprocessing.white_level,
+            decoding=self._preprocessing.decoding,
             balanced_by=self._index.labels if config.balance else None,
         )
         self._unreadable = UnreadableFiles(self._index, config.data.max_unreadable)

@@ -198,6 +198,7 @@ class Loop:
         model = self.learner.model_for_validation()
         classifier = Classifier(model, self.job.blueprint.preprocessing)
         inference = Inference([classifier], Runtime(self.source.device, "fp32"))
+        self.job.splits.exchange(self.mesh.gather)
         copies = self.job.splits.val_copies
         scores = score(
             inference, self.bad_val, self.validation_source, self.mesh, self.pause, copies
@@ -212,6 +213,7 @@ class Loop:
         # The last step's loss was finite, but the update after it need not have been.
         if self.mesh.all_reduce_max(not self.learner.weights_are_finite())[0]:
             raise self._diverged("update", self.progress.step)
+        self.job.splits.exchange(self.mesh.gather)
         self.saver.wait()  # so that only one snapshot is ever held
         snapshot = self.learner.snapshot() if self.mesh.data_rank == 0 else None
         self.clock()

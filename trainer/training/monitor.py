@@ -112,7 +112,7 @@ class Monitor:
         if (self.reports > 1 or ends_an_epoch) and step < self.sampler.steps:
             self._tell_expected_time(step, rate)
         if self.reports > 1 and self.device.type == "cuda":
-            self._blame_loader(rate, waited / seconds)
+            self._blame_loader(waited / seconds)
 
     def epoch(self, line: Line, weights: Mapping[str, Tensor]) -> None:
         names = ("loss", "top1", "top5", "balanced_top1")
@@ -128,7 +128,7 @@ class Monitor:
             parts.append(describe_scores(summary_in(line)) + left_out)
         parts.append(f"{line['images_per_second']:,.0f} img/s")
         say(f"epoch {line['epoch']}/{self.config.epochs}: {', '.join(parts)}")
-        self._blame_loader(line["images_per_second"], line["data_wait"])
+        self._blame_loader(line["data_wait"])
 
     def _compare_with_chance(self, step: int) -> None:
         if step < min(PATIENCE_STEPS, self.sampler.steps // 2 + 1):
@@ -163,17 +163,10 @@ class Monitor:
         left = timedelta(seconds=round((trained + scored) / area_now / rate))
         self._say_once("time", f"expected time: about {left} more")
 
-    def _blame_loader(self, rate: float, waiting: float) -> None:
+    def _blame_loader(self, waiting: float) -> None:
         if waiting <= SLOW_LOADER_SHARE or "loader" in self.said:
             return
-        advice = pack_advice(
-            self.job.splits.train,
-            self.config.data,
-            self.device,
-            images_left=(self.sampler.steps - self.progress.step) * self.config.batch,
-            rate=rate,
-            step_rate=rate / max(0.01, 1 - waiting),
-        )
+        advice = pack_advice(self.job.splits.train, self.config.data, self.device)
         self._say_once(
             "loader",
             f"warning: the loader is the limit: {waiting:.0%} of the time went on waiting for "

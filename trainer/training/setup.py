@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import as_dict, from_dict
 from trainer.data.dataset import data_folders
+from trainer.data.fitting.preprocessing import fit_preprocessing
 from trainer.data.loading.unreadable import scan_for_unreadable
+from trainer.data.record import DataRecord
 from trainer.data.sampler import Sampler
-from trainer.data.splits import SavedData, Splits, open_splits
-from trainer.data.transforms.fitting import fit_preprocessing
+from trainer.data.splits import Splits, open_splits
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.provenance import record_of
+from trainer.migrate.data import SavedData, resumable_record
 from trainer.models.build import check_tensors, meta_model
 from trainer.models.registry import smallest_crop, tower_count
 from trainer.parallel.launch import Launcher
@@ -66,7 +67,7 @@ class Job:
             config.augment,
             config.data.crop,
             smallest_crop(config.model),
-            preprocessing.white_level,
+            preprocessing.decoding,
             self.splits.train.labels if config.balance else None,
         )
 
@@ -83,21 +84,26 @@ class _Start:
     initial: Tensors
     preprocessing: Preprocessing
     colour_axes: Tensor | None
-    inherited_images: np.ndarray
+    data_record: dict[str, Any]
 
     def message(self) -> tuple[Any, ...]:
-        images = torch.from_numpy(self.inherited_images.view(np.int64))
         settings = as_dict(self.config)
-        return settings, self.initial, self.preprocessing.as_dict(), self.colour_axes, images
+        return (
+            settings,
+            self.initial,
+            self.preprocessing.as_dict(),
+            self.colour_axes,
+            self.data_record,
+        )
 
     @classmethod
     def from_message(cls, message: tuple[Any, ...], own: TrainConfig) -> "_Start":
-        settings, initial, preprocessing, colour_axes, images = message
+        settings, initial, preprocessing, colour_axes, data_record = message
         config = from_dict(TrainConfig, settings)
         # Each host may keep the data in a place of its own.
         config = replace(config, data=replace(own.data, crop=config.data.crop), given=own.given)
         preprocessing = Preprocessing.from_dict(preprocessing)
-        return cls(config, initial, preprocessing, colour_axes, images.numpy().view(np.uint64))
+        return cls(config, initial, preprocessing, colour_axes, data_record)
 
 
 @contextmanager
@@ -138,7 +144,7 @@ def new_job(config: TrainConfig, launcher: Launcher) -> Job:
     message = mesh.broadcast(start.message() if start else None, "the leader's preparation")
     start = start or _Start.from_message(message, config)
     _check_placement(start.config, splits, launcher)
-    splits = replace(splits, inherited=start.inherited_images)
+    splits = replace(splits, data_record=DataRecord.from_json(start.data_record))
     blueprint = _blueprint(start.config, splits, start.preprocessing, start.colour_axes, teachers)
     return Job(blueprint, splits, _hardware(launcher, runtime), initial=start.initial)
 
@@ -152,12 +158,23 @@ def _resumed_job(asked: TrainConfig, saved: Checkpoint, launcher: Launcher) -> J
     check_tensors(
         network.state_dict(), saved.model, f"{LAST} does not fit today's {config.model.name}"
     )
-    data = SavedData(saved.classes, saved.held_out, saved.training.fingerprint, saved.data_record)
-    splits = _checked_splits(config, launcher, data)
+    data = SavedData(
+        saved.classes,
+        saved.held_out,
+        saved.training.fingerprint,
+        saved.data_record,
+        config.folds,
+        config.fold,
+        config.seed,
+    )
+    record = resumable_record(data, config.data, Path(config.output or ""))
+    splits = _checked_splits(config, launcher, record)
     _check_placement(config, splits, launcher)
     config, changed = resume.with_decay_for_length(config, changed, len(splits.train))
     is_finished = Progress.from_dict(saved.training.progress).is_finished(config)
     teachers = [] if is_finished and not changed else _teachers(config, splits)
+    for teacher in teachers:
+        splits = splits.inheriting(record_of(teacher))
     folder = Path(config.output or "")
     if launcher.mesh.is_leader:
         run_folder.publish(folder, saved, after_a_stop=True)
@@ -198,7 +215,12 @@ def _fresh_start(
     config = resolved(config, crop, len(train), replicas, memory)
     _check_placement(config, splits, launcher)
     preprocessing, colour_axes = fit_preprocessing(
-        config.augment, crop, train, config.data.workers, source.preprocessing if source else None
+        config.augment,
+        crop,
+        train,
+        config.data.workers,
+        source.preprocessing if source else None,
+        config.data.alpha,
     )
     if source:
         preprocessing = finetune.with_chosen_interpolation(config, preprocessing)
@@ -206,7 +228,7 @@ def _fresh_start(
         preprocessing = finetune.starting_preprocessing(config, preprocessing)
     # Fine-tuning composes the command again, which knows nothing of a sweep's or a fold's folder.
     config = replace(config, output=asked.output, fold=asked.fold, given=asked.given)
-    return _Start(config, initial, preprocessing, colour_axes, splits.inherited)
+    return _Start(config, initial, preprocessing, colour_axes, splits.record())
 
 
 def _blueprint(
@@ -246,7 +268,7 @@ def _checked_runtime(config: TrainConfig) -> Runtime:
 
 
 def _checked_splits(
-    config: TrainConfig, launcher: Launcher, saved: SavedData | None = None
+    config: TrainConfig, launcher: Launcher, saved: DataRecord | None = None
 ) -> Splits:
     splits = open_splits(config.data, config.folds, config.fold, config.seed, saved)
     train = splits.train
@@ -257,7 +279,10 @@ def _checked_splits(
     if len(train.classes) < 2:
         raise UserError(f"{train.root} has one class, '{train.classes[0]}'; training needs two")
     if not len(splits.val):
-        raise UserError(f"{train.root} has too few images to hold any out; add a val/ folder")
+        raise UserError(
+            f"{train.root} has too few unrelated images to hold any out; "
+            "add a val/ folder, or see data.group"
+        )
     if len(set(launcher.mesh.gather(splits.fingerprint, "the other hosts' data"))) > 1:
         raise UserError("the hosts see different data at data.root; give each the same copy")
     return splits

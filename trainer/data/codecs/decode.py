@@ -1,6 +1,6 @@
 """Bytes in any photo format -> upright RGB. Every command decodes through `open_photo`.
 
-The format comes from the bytes. EXIF orientation is applied, transparency is laid over white,
+The format comes from the bytes. EXIF orientation is applied, transparency is laid over a ground,
 16-bit samples are scaled to 8, and embedded colour profiles are ignored.
 """
 
@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -28,6 +28,17 @@ RAW_MAGIC = b"RAW8"
 _RAW_HEADER = struct.Struct("<4sII")
 # Two threads inside catch_warnings can leave the process with each other's filters.
 _WARNINGS_LOCK = threading.RLock()
+
+
+class Decoding(NamedTuple):
+    """What a set's images need beyond their own bytes. Weights and packs store it."""
+
+    white_level: int = FULL_RANGE
+    # What transparency is laid over: "white" or "black"; or "ignore", to drop it.
+    alpha: str = "white"
+
+
+PLAIN = Decoding()
 
 
 class Unreadable(Exception):
@@ -83,25 +94,25 @@ class JpegPhoto:
         return box.cut(_upright(pixels, self.orientation), reduction)
 
 
-def open_photo(data: Bytes, white_level: int = FULL_RANGE, known_sound: bool = False) -> Photo:
+def open_photo(data: Bytes, decoding: Decoding = PLAIN, known_sound: bool = False) -> Photo:
     """`known_sound` says that these bytes were decoded before, which saves looking for damage."""
     if _is_pack_record(data):
         return _open_pack_record(data)
     data = bytes(data)
     if header := jpeg.read_header(data):
         return JpegPhoto(data, header, known_sound)
-    return DecodedPhoto(_decode_with_pillow(data, white_level))
+    return DecodedPhoto(_decode_with_pillow(data, decoding))
 
 
-def photo_from(image: Image.Image | np.ndarray, white_level: int = FULL_RANGE) -> Photo:
+def photo_from(image: Image.Image | np.ndarray, decoding: Decoding = PLAIN) -> Photo:
     """A caller's Pillow image or uint8 array, by the rules for files. Neither is changed."""
     with _pillow_errors():
         if isinstance(image, np.ndarray):
             image = _array_as_image(image)
         _check_size(image.height, image.width)
-        if white_level != FULL_RANGE and (data := deep.unloaded_colour_file(image)):
-            return open_photo(data, white_level)
-        return DecodedPhoto(_upright(_to_rgb(image, white_level), _orientation(image)))
+        if decoding.white_level != FULL_RANGE and (data := deep.unloaded_colour_file(image)):
+            return open_photo(data, decoding)
+        return DecodedPhoto(_upright(_to_rgb(image, decoding), _orientation(image)))
 
 
 def whole(photo: Photo, enough: int | None = None) -> Pixels:
@@ -130,6 +141,14 @@ def deep_samples(data: bytes) -> np.ndarray | None:
         if "transparency" in image.info:
             return np.where(samples == image.info["transparency"], 0, samples)
         return samples
+
+
+def transparent_pixels(data: bytes) -> Pixels | None:
+    """RGBA, or None for an image without transparency, which is not decoded."""
+    with _pillow_errors():
+        image = _open_image(data)
+        is_plain = image.has_transparency_data and not deep.is_deep_grey(image)
+        return np.asarray(image.convert("RGBA")) if is_plain else None
 
 
 def encode_raw(pixels: Pixels) -> bytes:
@@ -178,17 +197,17 @@ def _identify(data: bytes) -> Image.Image:
         raise Unreadable("not an image in a supported format" if data else "empty file") from None
 
 
-def _decode_with_pillow(data: bytes, white_level: int = FULL_RANGE) -> Pixels:
+def _decode_with_pillow(data: bytes, decoding: Decoding = PLAIN) -> Pixels:
     with _pillow_errors():
         image = _open_image(data)
         if image.format in ("JPEG", "MPO"):
             _check_for_damage(data)
-        if white_level != FULL_RANGE and deep.is_deep_colour(image, data):
+        if decoding.white_level != FULL_RANGE and deep.is_deep_colour(image, data):
             # Like Pillow, OpenCV turns a TIFF upright as it reads.
             orientation = 1 if image.format == "TIFF" else _orientation(image)
-            image = deep.colour_to_8_bits(deep.colour_samples(data), white_level)
-            return _upright(_to_rgb(image, white_level), orientation)
-        return _upright(_to_rgb(image, white_level), _orientation(image))
+            image = deep.colour_to_8_bits(deep.colour_samples(data), decoding.white_level)
+            return _upright(_to_rgb(image, decoding), orientation)
+        return _upright(_to_rgb(image, decoding), _orientation(image))
 
 
 def _check_size(height: int, width: int) -> None:
@@ -211,14 +230,16 @@ def _array_as_image(array: np.ndarray) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _to_rgb(image: Image.Image, white_level: int) -> Pixels:
+def _to_rgb(image: Image.Image, decoding: Decoding) -> Pixels:
     image.load()
     if image.mode == "F":
         raise Unreadable("floating-point samples have no known scale")
     if deep.is_deep_grey(image):
-        image = deep.grey_to_8_bits(image, white_level)
+        image = deep.grey_to_8_bits(image, decoding.white_level)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        if decoding.alpha != "ignore":
+            image = Image.alpha_composite(Image.new("RGBA", image.size, decoding.alpha), image)
     return np.asarray(image.convert("RGB"))
 
 

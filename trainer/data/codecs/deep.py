@@ -57,7 +57,7 @@ def grey_to_8_bits(image: Image.Image, white_level: int) -> Image.Image:
     samples = np.asarray(image)
     grey = scaled(samples, white_level)
     if "transparency" in image.info:
-        grey[samples == image.info["transparency"]] = 255
+        grey = np.dstack([grey, np.uint8(255) * (samples != image.info["transparency"])])
     return Image.fromarray(grey)
 
 

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from trainer.data.codecs.decode import Photo, Unreadable
+from trainer.data.codecs.decode import Decoding, Photo, Unreadable
 from trainer.data.codecs.jpeg import Bytes, Pixels
 from trainer.data.index import Index, Rows
 from trainer.data.loading.disk import DISK
@@ -24,6 +25,7 @@ from trainer.data.loading.slots import Region, Slot, SlotPool, mapped
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.workers import DEPTH, Call, Workers
 from trainer.data.pack.records import open_guarded
+from trainer.data.sampler import BatchRequest, Transform
 from trainer.data.storage import Location, mapped_pack, read, read_ahead
 from trainer.data.transforms.crops import TrainingCrop
 
@@ -33,26 +35,6 @@ OPEN_PIXELS = 4_000_000
 Mask = NDArray[np.bool_]
 # Where an image is, and whether it is known to decode without damage.
 Stored = tuple[Location, bool]
-
-
-class Transform(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def white_level(self) -> int: ...
-
-    def __call__(self, photo: Photo, draws: Sequence[float], out: Pixels) -> None: ...
-
-
-class BatchRequest(NamedTuple):
-    rows: Rows
-    transform: Transform
-    draws: np.ndarray | None = None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.rows), *self.transform.shape)
 
 
 class Batch(NamedTuple):
@@ -102,7 +84,11 @@ class Loader:
 
         def finish(filled: Filled) -> Batch:
             request, slot, results = filled
-            failures = {position: why for result in results for position, why in result.items()}
+            failures: dict[int, str] = {}
+            for failed, hashes in results:
+                failures |= failed
+                if index.hashes is not None:
+                    index.hashes[request.rows[list(hashes)]] = list(hashes.values())
             sound[np.delete(request.rows, list(failures))] = True
             return Batch(request, _as_pixels(slot.memory, request.shape), failures, slot)
 
@@ -148,12 +134,21 @@ class Loader:
         slot = self.pool.acquire(math.prod(request.shape))
         draws = np.empty((size, 0)) if request.draws is None else request.draws
         images = list(zip(index.locations(request.rows), sound[request.rows].tolist(), strict=True))
+        is_hashed = (
+            index.hashes is None or index.storage == "pack" or index.hashes[request.rows].all()
+        )
         calls = []
         for worker in range(len(self.workers)):
             start = size * worker // len(self.workers)
             end = size * (worker + 1) // len(self.workers)
             if start < end:
-                work = (start, images[start:end], request.transform, draws[start:end])
+                work = (
+                    start,
+                    images[start:end],
+                    request.transform,
+                    draws[start:end],
+                    not is_hashed,
+                )
                 calls.append(self.workers.submit(worker, _fill, slot.region, request.shape, *work))
         return Started(request, slot, calls)
 
@@ -176,19 +171,30 @@ def _fill(
     images: list[Stored],
     transform: Transform,
     draws: np.ndarray,
-) -> dict[int, str]:
+    wants_hashes: bool,
+) -> tuple[dict[int, str], dict[int, int]]:
+    """Returns the failures and the content hashes, by their positions in the batch."""
     if DISK.is_cold():
         read_ahead([location for location, _ in images])
-    failures = decode_into(_as_pixels(mapped(region), shape)[start:], images, transform, draws)
-    return {start + position: why for position, why in failures.items()}
+    out = _as_pixels(mapped(region), shape)[start:]
+    hashes: dict[int, int] = {}
+    failures = decode_into(out, images, transform, draws, hashes if wants_hashes else None)
+    return (
+        {start + position: why for position, why in failures.items()},
+        {start + position: value for position, value in hashes.items()},
+    )
 
 
 def decode_into(
-    out: Pixels, images: list[Stored], transform: Transform, draws: np.ndarray
+    out: Pixels,
+    images: list[Stored],
+    transform: Transform,
+    draws: np.ndarray,
+    hashes: dict[int, int] | None = None,
 ) -> dict[int, str]:
     """Returns why each unreadable image, by position, could not be read. Those are left black."""
     failures: dict[int, str] = {}
-    for photos in _opened(images, transform.white_level, failures):
+    for photos in _opened(images, transform.decoding, failures, hashes):
         their_draws = draws[list(photos)]
         steps = _steps(transform, list(photos.values()), their_draws)
         for position, step, own in zip(photos, steps, their_draws.tolist(), strict=True):
@@ -210,14 +216,20 @@ def _steps(
 
 
 def _opened(
-    images: list[Stored], white_level: int, failures: dict[int, str]
+    images: list[Stored],
+    decoding: Decoding,
+    failures: dict[int, str],
+    hashes: dict[int, int] | None,
 ) -> Iterator[dict[int, Photo]]:
     """Groups of open photos, by position. Those that do not open are added to `failures`."""
     photos: dict[int, Photo] = {}
     pixels = 0
     for position, (location, known_sound) in enumerate(images):
         try:
-            photo = photos[position] = open_guarded(_unchecked(location), white_level, known_sound)
+            data = _unchecked(location)
+            if hashes is not None and len(data):
+                hashes[position] = xxhash.xxh3_64_intdigest(data)
+            photo = photos[position] = open_guarded(data, decoding, known_sound)
             pixels += photo.height * photo.width
         except Unreadable as error:
             _check_record(location)

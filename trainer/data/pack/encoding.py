@@ -5,8 +5,9 @@ from typing import Any
 
 from trainer.data.codecs import jpeg
 from trainer.data.codecs.decode import (
-    FULL_RANGE,
+    PLAIN,
     RAW_MAGIC,
+    Decoding,
     Photo,
     Unreadable,
     encode_raw,
@@ -34,18 +35,18 @@ class Encoding:
     format: str
     quality: int
     shrink_val: bool
-    white_level: int = FULL_RANGE
+    decoding: Decoding = PLAIN
 
     def settings(self) -> dict[str, Any]:
         """Those that the user chose."""
-        return {key: value for key, value in vars(self).items() if key != "white_level"}
+        return {key: value for key, value in vars(self).items() if key != "decoding"}
 
     def keeps_bytes(self, split: str) -> bool:
         return split != "train" and not self.shrink_val
 
     def record(self, data: Bytes, split: str) -> bytes:
         """Unless it keeps the file's bytes, a record is one that the GPU reads."""
-        photo = open_photo(data, self.white_level)
+        photo = open_photo(data, self.decoding)
         if self.keeps_bytes(split):
             whole(photo, 1)  # proves that the image decodes
             return bytes(data)

@@ -7,23 +7,17 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.data.codecs.decode import FULL_RANGE
-from trainer.data.index import Index
-from trainer.data.layouts.words import SPLITS
+from trainer.data.codecs.decode import FULL_RANGE, Decoding
+from trainer.data.index import SPLITS, Index
 from trainer.data.storage import forget_open_files
 from trainer.system.errors import UserError
 
-NEWEST_FORMAT = 2
+FORMAT = 3
 MANIFEST = "pack.json"
 KIND = "trainer pack"
 # Pillow's deepest samples are signed 32-bit integers.
 LARGEST_WHITE_LEVEL = 2**31 - 1
 _REPAIR = "delete the pack and pack again"
-
-
-def format_for(white_level: int) -> int:
-    """The oldest format that suits. A reader of format 1 would scale validation images unalike."""
-    return 1 if white_level == FULL_RANGE else 2
 
 
 def read_manifest(root: Path) -> dict[str, Any]:
@@ -36,7 +30,7 @@ def read_manifest(root: Path) -> dict[str, Any]:
         raise damaged from None
     if kind != KIND:
         raise damaged
-    if version > NEWEST_FORMAT:
+    if version > FORMAT:
         raise UserError(f"{root} is a pack of format {version}; upgrade trainer to read it")
     return manifest
 
@@ -48,10 +42,6 @@ def is_pack(root: Path) -> bool:
 
 def is_finished(manifest: dict[str, Any]) -> bool:
     return "bytes" in manifest
-
-
-def is_from_first_release(manifest: dict[str, Any]) -> bool:
-    return "white_level" not in manifest
 
 
 def read(root: Path, split: str) -> Index | None:
@@ -69,10 +59,13 @@ def read(root: Path, split: str) -> Index | None:
     return Index.load(root / f"{split}.index", root)[0]
 
 
-def stored_white_level(root: Path) -> int:
-    """The sample that became 255 in the pack's deep training images."""
-    level = read_manifest(root).get("white_level", FULL_RANGE)
-    return _stored_number(root, level, LARGEST_WHITE_LEVEL)
+def stored_decoding(root: Path) -> Decoding:
+    """How the pack's training images were decoded, and so how its other images must be."""
+    manifest = read_manifest(root)
+    level = _stored_number(root, manifest.get("white_level", FULL_RANGE), LARGEST_WHITE_LEVEL)
+    if (alpha := manifest.get("alpha", "white")) not in ("white", "black", "ignore"):
+        raise UserError(f"{root / MANIFEST} is damaged; {_REPAIR}")
+    return Decoding(level, alpha)
 
 
 def stored_quality(index: Index) -> int:
@@ -95,7 +88,7 @@ def save_source_digests(file: BinaryIO, table: np.ndarray, digests: NDArray[np.u
 def source_digests(index: Index) -> NDArray[np.uint64] | None:
     """The hash of the file that each row was made from; 0 if it was unreadable.
 
-    None if the pack does not say, as those of version 0.1.0 do not.
+    None if the pack does not say.
     """
     path = Path(index.root, index.archives[0]).with_suffix(".sources")
     if path.name not in read_manifest(Path(index.root)).get("bytes", ()):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer.data.codecs.decode import RAW_MAGIC, Photo, Unreadable, open_photo
+from trainer.data.codecs.decode import RAW_MAGIC, Decoding, Photo, Unreadable, open_photo
 from trainer.data.codecs.jpeg import TILE, TILED_MAGIC, Box, Bytes, Pixels, TiledPhoto
 from trainer.data.codecs.jpeg_tables import PREFIX_BYTES, shared_header
 from trainer.data.transforms.crops import Integers
@@ -101,12 +101,12 @@ def _bytes_at(memory: Pixels, starts: Integers, count: int) -> Pixels:
     return items[starts].view(np.uint8).reshape(-1, count)
 
 
-def open_guarded(data: Bytes, white_level: int, known_sound: bool) -> Photo:
+def open_guarded(data: Bytes, decoding: Decoding, known_sound: bool) -> Photo:
     """`open_photo`, where a pack's record that makes no sense is unreadable like any bad file."""
     if not isinstance(data, memoryview):  # only a pack's records are
-        return open_photo(data, white_level, known_sound)
+        return open_photo(data, decoding, known_sound)
     try:
-        photo = open_photo(data, white_level, known_sound)
+        photo = open_photo(data, decoding, known_sound)
     except _NONSENSE as error:
         raise Unreadable(f"damaged record ({error})") from None
     if not photo.height * photo.width:

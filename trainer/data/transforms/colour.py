@@ -6,8 +6,7 @@ from PIL import Image
 from torch import Tensor
 
 from trainer.config.augment import AugmentConfig
-from trainer.data.sampler import PCA, PHOTOMETRIC
-from trainer.data.transforms.crops import FLIP, LEFT, TOP, square_side
+from trainer.data.transforms.crops import FLIP, LEFT, PCA, PHOTOMETRIC, TOP, square_side
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.raw_images import RawImages
 from trainer.data.transforms.views import Views

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from trainer.data.codecs.decode import FULL_RANGE, Photo
+from trainer.data.codecs.decode import PLAIN, Decoding, Photo
 from trainer.data.codecs.jpeg import Box, Pixels
 
 Integers = NDArray[np.int64]
@@ -21,6 +21,9 @@ TOP = 2
 LEFT = 3
 AREAS = slice(4, DRAWS, 2)
 ASPECTS = slice(5, DRAWS, 2)
+# After the crop's draws come those for colour: three uniform, then three normal.
+PHOTOMETRIC = slice(DRAWS, DRAWS + 3)
+PCA = slice(DRAWS + 3, DRAWS + 6)
 
 MAX_ASPECT = 4 / 3
 # The AlexNet paper cuts 224 pixels from a square of 256.
@@ -47,7 +50,7 @@ class TrainingCrop:
     kind: str = "resized"
     min_area: float = 0.08
     interpolation: str = "bilinear"
-    white_level: int = FULL_RANGE
+    decoding: Decoding = PLAIN
 
     @property
     def shape(self) -> tuple[int, ...]:

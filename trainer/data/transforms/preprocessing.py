@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from trainer.data.codecs.decode import FULL_RANGE
+from trainer.data.codecs.decode import FULL_RANGE, Decoding
 from trainer.data.transforms.crops import square_side
 from trainer.data.transforms.views import Views
 
@@ -34,6 +34,11 @@ class Preprocessing:
     white_level: int = FULL_RANGE  # the 16-bit sample that becomes 255
     whole: bool = False  # squash the whole image to `crop`, in place of resizing and cutting
     mirrors: bool = True  # whether a mirrored image is of the same class
+    alpha: str = "white"  # what transparency is laid over, or "ignore"
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.white_level, self.alpha)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any], flip: str = "random") -> Self:
@@ -62,7 +67,7 @@ class Preprocessing:
             self.resize,
             crops,
             self.interpolation,
-            self.white_level,
+            self.decoding,
             self.whole,
             self.mirrors,
         )

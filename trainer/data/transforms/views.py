@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from trainer.data.codecs.decode import FULL_RANGE, Photo, whole
+from trainer.data.codecs.decode import PLAIN, Decoding, Photo, whole
 from trainer.data.codecs.jpeg import Pixels
 
 FILTERS = {method.name.lower(): method for method in Image.Resampling}
@@ -24,7 +24,7 @@ class Views:
     resize: int
     crops: int = 1
     interpolation: str = "bilinear"
-    white_level: int = FULL_RANGE
+    decoding: Decoding = PLAIN
     # The whole image is squashed to the square, and nothing is cut from it at any `crops`.
     whole: bool = False
     mirrors: bool = True

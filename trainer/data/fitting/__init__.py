@@ -1,0 +1,1 @@
+"""What a new run measures in its training images."""
