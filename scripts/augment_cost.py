@@ -15,8 +15,8 @@ from functools import partial
 import torch
 
 from trainer.config.compose import compose
-from trainer.data.sampler import PCA
 from trainer.data.transforms.augmenter import Augmenter
+from trainer.data.transforms.crops import PCA
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.build import build_model
 from trainer.models.output import as_output

@@ -1,4 +1,4 @@
-"""Version 0.1.0, taken from the git history, to make the files that users already have."""
+"""A released version, taken from the git history, to make the files that users already have."""
 
 import json
 import os
@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "7557a15"
+FIRST, SECOND = "7557a15", "797284a"
 ROOT = Path(__file__).parent.parent
 
 
 class Released:
-    def __init__(self, folder):
+    def __init__(self, folder, commit=FIRST):
         self.folder = folder
-        archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
         if archive.returncode:
-            pytest.skip(f"this copy has no git history back to {COMMIT}")
+            pytest.skip(f"this copy has no git history back to {commit}")
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
     def python(self, code, *arguments):

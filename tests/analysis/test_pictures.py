@@ -10,6 +10,7 @@ from trainer.analysis import confusion, fonts
 from trainer.analysis.filters import draw_filters
 from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.data.builtin.imagenet import WNIDS
+from trainer.data.codecs.decode import Decoding
 from trainer.data.storage import Location
 
 BUNDLED = f"{matplotlib.get_data_path()}/fonts/ttf"
@@ -70,7 +71,7 @@ def test_one_mistake_shows_among_1000_classes():
 
 def test_sheets_scale_deep_photos_and_show_strips(tmp_path):
     path = write(tmp_path / "strip.png", encoded(np.full((2, 900), 512, np.uint16), "PNG"))
-    sheet = contact_sheet([Tile(Location("file", str(path)), [])], white_level=1023)
+    sheet = contact_sheet([Tile(Location("file", str(path)), [])], decoding=Decoding(1023))
     assert (np.asarray(sheet) == 128).all(2).sum() == 192
 
 

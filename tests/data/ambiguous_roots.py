@@ -15,7 +15,7 @@ TWO_READINGS = {
     ),
     "valid with subfolders": (
         ["{valid,invalid}/{x,y}/0.jpg"],
-        ["train invalid=2 valid=2", "train x=1 y=1 | val x=1 y=1", "train x=1 y=1 | val x=1 y=1"],
+        ["train invalid=2 valid=2", "train x=1 y=1 | val x=1 y=1"],
     ),
     "splits without labels": (["{train,test}/{0..2}.jpg"], ["train test=3 train=3"]),
     "splits among strays": (
@@ -33,9 +33,46 @@ TWO_READINGS = {
         ["{x,y}/{0..2}.jpg", ("labels.csv", rows("scan{0..5},a"))],
         ["train x=3 y=3"],
     ),
-    "a small class with a folder's name": (
-        ["static/0.jpg", "moving/{0..3}.jpg"],
-        ["train moving=4 static=1"],
+    "repository": (
+        ["Dataset/{a,b}/{0..2}.jpg", "Examples/{a,b}.jpg", ("README.md", "x")],
+        [AB, "train Dataset=6 Examples=2"],
+    ),
+    "repository with a named set": (
+        ["leaves/{a,b}/{0..2}.jpg", "images/logo.png", "docs/img/x.png"],
+        [AB, "train docs=1 images=1 leaves=6"],
+    ),
+    "classes in a repository": (
+        ["{a,b}/{0..2}.jpg", "assets/{x,y}.png", ("README.md", "x")],
+        [AB, "train a=3 assets=2 b=3"],
+    ),
+    "data under src": (
+        ["doc/images/x.jpg", "src/pkg/data/{a,b}/{0..2}.jpg", ("src/pkg/x.py", "")],
+        [AB, "train doc=1 src=6"],
+    ),
+    "a class called docs": (
+        ["{docs,memes,selfies}/{0..1}.jpg"],
+        ["train memes=2 selfies=2", "train docs=2 memes=2 selfies=2"],
+    ),
+    "masks by extension": (["{a,b}/{0..2}.jpg", "mask:{a,b}/{0..2}.png"], [AB, "train a=6 b=6"]),
+    "masks by suffix": (
+        ["{a,b}/x ({0..2}).png", "mask:{a,b}/x ({0..2})_mask.png", "mask:a/x (0)_mask_1.png"],
+        [AB, "train a=7 b=6"],
+    ),
+    "masks by prefix": (
+        ["{a,b}/img_{0..2}.png", "mask:{a,b}/mask_{0..2}.png"],
+        [AB, "train a=6 b=6"],
+    ),
+    "masks in folders": (
+        ["train/{a,b}/images/{0..2}.png", "mask:train/{a,b}/mask/{0..2}.png", VAL],
+        [AB_VAL, "train a=6 b=6 | val a=1 b=1"],
+    ),
+    "masks in a tree of their own": (
+        ["images/{a,b}/{0..2}.jpg", "mask:masks/{a,b}/{0..2}.png"],
+        [AB, AB, "train images=6 masks=6"],
+    ),
+    "two spellings of a size": (
+        ["{CO,Co,Fe}/{0,1}.jpg"],
+        ["train CO=2 Co=2 Fe=2", "train Co=4 Fe=2"],
     ),
     "metadata against the folders": (
         [
@@ -48,7 +85,7 @@ TWO_READINGS = {
     ),
     "a repository of unlabelled photos": (
         ["cells/0.jpg", "doc/{0,1}.jpg", ("README.md", "")],
-        ["train cells=1 doc=2"],
+        ["train cells=1", "train cells=1 doc=2"],
     ),
     "two sets": (
         ["raw_set/{a,b}/0.jpg", "augmented/{a,b}/{0..1}.jpg"],
@@ -150,14 +187,14 @@ TWO_READINGS = {
                 + rows("images/c2.png  1.0  poly", "images/c3.png  0.5  poly"),
             ),
         ],
-        ["train 0.5=2 1=2", "train mono=2 poly=2"],
+        ["train 0.5=2 1=2", "train mono=2 poly=2", "train doc=1 src=4"],
     ),
     "several marks in a row": (
         [
             "{0..3}.jpg",
             ("labels.csv", "file,has hat,smiles\n0.jpg,1,1\n1.jpg,1,0\n2.jpg,0,1\n3.jpg,1,0\n"),
         ],
-        ["train 0=1 1=3", "train 0=2 1=2"],
+        ["train has hat=2 has hat|smiles=1 smiles=1", "train 0=1 1=3", "train 0=2 1=2"],
     ),
     "two image columns": (
         ["{l,r}{0..3}.jpg", ("train.csv", "left,right,label\nl0.jpg,r0.jpg,a\nl1.jpg,r1.jpg,b\n")],

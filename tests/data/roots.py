@@ -111,6 +111,12 @@ READ_RIGHT = {
         "train bullet_train=1 cup=1 pen=1 test_tube=1",
         [],
     ),
+    "classes with a folder's name": (
+        ["static/0.jpg", "{ALL,code,raw}/{0,1}.jpg", ("README.md", "")],
+        "train ALL=2 code=2 raw=2 static=1",
+        [],
+    ),
+    "clips in classes": (["{a,b}/clip{0..2}/0.jpg"], AB, []),
     "a class train in splits": (
         ["{train,val}/{car,train}/0.jpg"],
         "train car=1 train=1 | val car=1 train=1",
@@ -149,31 +155,6 @@ READ_RIGHT = {
     "batches in classes": (["{a,b}/{2019,2020-06,batch_3}/0.jpg"], AB, []),
     "subfolders in one class": (["a/{x,y,z}/0.jpg", "b/{0..2}.jpg"], AB, []),
     "subfolders under a split": (["train/{a,b}/{x,y,z}/0.jpg"], AB, []),
-    "repository": (
-        ["Dataset/{a,b}/{0..2}.jpg", "Examples/{a,b}.jpg", ("README.md", "x")],
-        AB,
-        ["Examples/"],
-    ),
-    "repository with a named set": (
-        ["leaves/{a,b}/{0..2}.jpg", "images/logo.png", "docs/img/x.png"],
-        AB,
-        ["docs/", "images/"],
-    ),
-    "classes in a repository": (
-        ["{a,b}/{0..2}.jpg", "assets/{x,y}.png", ("README.md", "x")],
-        AB,
-        ["assets/"],
-    ),
-    "data under src": (
-        ["doc/images/x.jpg", "src/pkg/data/{a,b}/{0..2}.jpg", ("src/pkg/x.py", "")],
-        AB,
-        ["doc/"],
-    ),
-    "a class called docs": (
-        ["{docs,memes,selfies}/{0..1}.jpg"],
-        "train docs=2 memes=2 selfies=2",
-        [],
-    ),
     "unlabelled beside classes": (["{a,b,unlabeled}/{0..2}.jpg"], AB, ["unlabeled/"]),
     "classes twice": (["{a,b}/{0..2}.jpg", "cells/{a,b}/{0..2}.jpg"], AB, ["cells/"]),
     "a split in parts": (
@@ -218,19 +199,6 @@ READ_RIGHT = {
         ],
         AB,
         ["Training_Metadata.csv"],
-    ),
-    "masks by extension": (["{a,b}/{0..2}.jpg", "mask:{a,b}/{0..2}.png"], AB, []),
-    "masks by suffix": (
-        ["{a,b}/x ({0..2}).png", "mask:{a,b}/x ({0..2})_mask.png", "mask:a/x (0)_mask_1.png"],
-        AB,
-        [],
-    ),
-    "masks by prefix": (["{a,b}/img_{0..2}.png", "mask:{a,b}/mask_{0..2}.png"], AB, []),
-    "masks in folders": (["{a,b}/images/{0..2}.png", "mask:{a,b}/masks/{0..2}.png"], AB, []),
-    "masks in a tree of their own": (
-        ["images/{a,b}/{0..2}.jpg", "mask:masks/{a,b}/{0..2}.png"],
-        AB,
-        ["masks/"],
     ),
     "photos that share a name": (["{a,b}/{0.jpg,0.png,1.jpg}"], AB, []),
     "photos of masks": (["{mask,no_mask}/{0,0_mask}.jpg"], "train mask=2 no_mask=2", []),

@@ -11,10 +11,10 @@ from tests.photos import encoded, textured, write
 from tests.runs import settings
 from trainer.data.codecs.decode import DecodedPhoto
 from trainer.data.loading.loader import Loader
-from trainer.data.sampler import PCA, PHOTOMETRIC, Sampler
+from trainer.data.sampler import Sampler
 from trainer.data.transforms import statistics
 from trainer.data.transforms.colour import ColourChanges, ViewInput
-from trainer.data.transforms.crops import DRAWS, FLIP, TrainingCrop, shrink
+from trainer.data.transforms.crops import DRAWS, FLIP, PCA, PHOTOMETRIC, TrainingCrop, shrink
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.data.transforms.views import Views
 from trainer.data.unlabelled import open_images

@@ -12,7 +12,14 @@ from PIL import Image, ImageFile, ImageOps
 
 from tests.photos import encoded, textured
 from trainer.data.codecs import decode, heic, jpeg
-from trainer.data.codecs.decode import Unreadable, encode_raw, open_photo, photo_from, whole
+from trainer.data.codecs.decode import (
+    Decoding,
+    Unreadable,
+    encode_raw,
+    open_photo,
+    photo_from,
+    whole,
+)
 from trainer.data.codecs.jpeg import Box
 from trainer.system.processes import owning_process
 
@@ -221,19 +228,21 @@ def test_deep_colour_keeps_its_low_bits(suffix):
     lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] if suffix == ".jp2" else []
     data = cv2.imencode(suffix, samples[..., ::-1], lossless)[1].tobytes()
     np.testing.assert_array_equal(decode.deep_samples(data), samples)
-    np.testing.assert_array_equal(whole(open_photo(data, 1023)), np.rint(samples / 1023 * 255))
-    opened = photo_from(Image.open(io.BytesIO(data)), 1023)
+    np.testing.assert_array_equal(
+        whole(open_photo(data, Decoding(1023))), np.rint(samples / 1023 * 255)
+    )
+    opened = photo_from(Image.open(io.BytesIO(data)), Decoding(1023))
     np.testing.assert_array_equal(whole(opened), np.rint(samples / 1023 * 255))
     np.testing.assert_array_equal(decoded(data), plain(data))
     shallow = cv2.imencode(suffix, textured(40, 48), lossless)[1].tobytes()
     assert decode.deep_samples(shallow) is None
-    np.testing.assert_array_equal(whole(open_photo(shallow, 1023)), plain(shallow))
+    np.testing.assert_array_equal(whole(open_photo(shallow, Decoding(1023))), plain(shallow))
 
 
 def test_deep_colour_is_laid_over_white():
     samples = np.array([[[0, 0, 1023, 65535], [0, 0, 0, 0]]], np.uint16)
     data = cv2.imencode(".png", samples)[1].tobytes()
-    assert whole(open_photo(data, 1023)).tolist() == [[[255, 0, 0], [255, 255, 255]]]
+    assert whole(open_photo(data, Decoding(1023))).tolist() == [[[255, 0, 0], [255, 255, 255]]]
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 7])
@@ -244,7 +253,7 @@ def test_deep_colour_tiffs_are_turned_upright_once(orientation):
     planar, turned = (b"%b\1\3\0\1\0\0\0%c" % tag for tag in ((b"\x1c", 1), (b"\x12", orientation)))
     data = data.replace(planar, turned)
     assert plain(data).shape[0] == (40 if orientation > 4 else 20)
-    np.testing.assert_array_equal(whole(open_photo(data, 65534)), plain(data))
+    np.testing.assert_array_equal(whole(open_photo(data, Decoding(65534))), plain(data))
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])
@@ -274,8 +283,8 @@ def test_a_callers_images_follow_the_rules_for_files():
     rgba = np.dstack([textured(20, 30), textured(20, 30, 1)[..., 0]])
     deep = Image.fromarray(rgba[..., 0].astype(np.uint16) * 4)
     for data in (encoded(rgba[..., :3], exif=exif), encoded(rgba, "PNG"), encoded(deep, "PNG")):
-        got = whole(photo_from(Image.open(io.BytesIO(data)), 1023))
-        np.testing.assert_array_equal(got, whole(open_photo(data, 1023)))
+        got = whole(photo_from(Image.open(io.BytesIO(data)), Decoding(1023)))
+        np.testing.assert_array_equal(got, whole(open_photo(data, Decoding(1023))))
     for array in (rgba, rgba[:, ::-1, :3], rgba[..., 0]):
         np.testing.assert_array_equal(whole(photo_from(array)), decoded(encoded(array, "PNG")))
     assert whole(photo_from(rgba[..., :1])).shape == (20, 30, 3)
@@ -317,7 +326,7 @@ def test_a_photo_past_the_callers_limit_is_unreadable_and_never_left_unturned(mo
 def test_importing_leaves_pillow_and_torch_alone():
     program = (
         "import sys; from PIL import Image; limit = Image.MAX_IMAGE_PIXELS; "
-        "import trainer.data.transforms.white_level; "
+        "import trainer.data.fitting.decoding; "
         "assert Image.MAX_IMAGE_PIXELS == limit and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -9,12 +9,12 @@ from PIL import Image
 from tests.photos import textured, write
 from tests.runs import settings
 from trainer.data.codecs.decode import FULL_RANGE, DecodedPhoto
+from trainer.data.fitting import white_level
+from trainer.data.fitting.preprocessing import fit_preprocessing
+from trainer.data.fitting.white_level import measure_white_level
 from trainer.data.index import Entry, Index
-from trainer.data.transforms import white_level
 from trainer.data.transforms.colour import ViewInput
-from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.preprocessing import Preprocessing
-from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.errors import UserError
 
 PLAIN = Preprocessing(32, 37, [0.0] * 3, [1.0] * 3)

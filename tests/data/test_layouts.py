@@ -1,3 +1,4 @@
+import os
 import shutil
 import tarfile
 import time
@@ -10,9 +11,9 @@ from tests.data import layouts
 from tests.data.layouts import CLASSES, LAYOUTS, TRAIN, VAL, tar
 from tests.photos import snapshot, tinted, write, write_classes
 from tests.runs import SMALL, settings
+from trainer.data import cache
 from trainer.data.builtin.imagenet import WNIDS, display_name
 from trainer.data.dataset import find_dataset
-from trainer.data.layouts import cache
 from trainer.data.selection import select_images
 from trainer.data.splits import open_splits
 from trainer.data.storage import read
@@ -259,7 +260,7 @@ def test_the_index_is_cached_until_the_data_changes(root, change, monkeypatch):
     time.sleep(0.05)
     before = seen()
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "make_plan", None)
+        patch.setattr(os, "scandir", None)
         assert seen() == before
     change(root / "ILSVRC/Data/CLS-LOC")
     assert seen() != before

@@ -14,12 +14,13 @@ from PIL import Image
 
 from tests.photos import encoded, snapshot, textured, write, write_classes
 from tests.runs import SMALL, settings
+from trainer.data import pack_writer
 from trainer.data.codecs.decode import open_photo, whole
-from trainer.data.pack import pack_format, pack_writer
+from trainer.data.fitting.decoding import measure_decoding
+from trainer.data.pack import pack_format
 from trainer.data.pack.census import take_census
 from trainer.data.splits import open_splits
 from trainer.data.storage import read
-from trainer.data.transforms.white_level import measure_white_level
 from trainer.system.errors import UserError
 from trainer.training.pack_advice import pack_advice
 
@@ -97,7 +98,7 @@ def test_a_damaged_pack_is_refused(pack, name, damage):
 
 def test_a_newer_format_is_refused(pack):
     pack()
-    write(Path("pack/pack.json"), json.dumps({"kind": "trainer pack", "format": 3}))
+    write(Path("pack/pack.json"), json.dumps({"kind": "trainer pack", "format": 4}))
     with pytest.raises(UserError, match="upgrade"):
         records("train")
 
@@ -189,9 +190,7 @@ def test_deep_images_are_scaled_alike_in_every_split(trainer):
                 grey = textured(24, 24, [number, count, ord(label)])[..., 0].astype(np.uint16) * 4
                 write(Path("deep", split, label, f"{number}.png"), encoded(grey, "PNG"))
     trainer("pack", "data.root=deep", "output=pack", "data.workers=0")
-    assert measure_white_level(pack_format.read(Path("pack"), "train")) == 1023
-    # Version 0.1.0 must refuse it, because it would scale the validation files by 65535.
-    assert pack_format.read_manifest(Path("pack"))["format"] == 2
+    assert measure_decoding(pack_format.read(Path("pack"), "train")).white_level == 1023
     for name, record in records("train").items():
         expected = np.asarray(Image.open(Path("deep", name))) / 1023 * 255
         assert abs(whole(open_photo(record))[..., 0] - expected).max() <= 0.5
@@ -203,52 +202,22 @@ def old_pack(pack, released):
     released("pack", "data.root=source", "output=pack", "short_side=48", "data.workers=0")
 
 
-def test_a_pack_of_the_first_release_is_read_and_checked_against_its_source(
-    old_pack, pack, monkeypatch
-):
+def test_a_pack_of_the_first_release_is_read_and_never_replaced(old_pack, pack):
     before = snapshot(Path("pack"))
     index = pack_format.read(Path("pack"), "train")
     assert take_census(index).gpu_share == 40 / 42
     assert pack_format.source_digests(index) is None
-    assert pack()["images"] == {"train": 42, "val": 4}
-
-    # Its fingerprint read only a sample of the files.
-    manifest = pack_format.read_manifest(Path("pack"))
-    fingerprints = iter(manifest["source"].values())
-    monkeypatch.setattr("trainer.data.index.Index.fingerprint", lambda _: next(fingerprints))
-    edit_in_place(Path("source/train/b/13.jpg"))
-    with pytest.raises(UserError, match=r"no longer matches .*b/13\.jpg"):
+    assert not open_splits(settings("data.root=pack").data).data_record.complete
+    with pytest.raises(UserError, match="an earlier version"):
         pack()
     assert snapshot(Path("pack")) == before
-
-
-def test_an_unfinished_pack_of_the_first_release_is_completed(old_pack, pack):
-    manifest = pack_format.read_manifest(Path("pack"))
-    begun = {key: manifest[key] for key in ("kind", "format", "settings", "source")}
-    write(Path("pack/pack.json"), json.dumps(begun))
-    write(Path("pack/train.images"), b"old")
-    entry = np.array([(3, xxhash.xxh3_64_intdigest(b"old"), 0)], pack_writer.JOURNAL)
-    write(Path("pack/train.journal"), entry.tobytes())
-    pack()
-    pack("output=whole")
-    assert records("train") == records("train", "whole")
-
-
-def test_the_first_release_reads_a_new_pack(pack, released):
-    pack()
-    code = (
-        "from pathlib import Path; from trainer.data.pack_format import read; "
-        "print(len(read(Path('pack'), 'train')))"
-    )
-    assert released.python(code) == "42\n"
 
 
 def advice_for(root, monkeypatch):
     monkeypatch.setattr("trainer.training.pack_advice.triton_obstacle", lambda _: None)
     data = settings(f"data.root={root}").data
     index = open_splits(data).train
-    rates = {"images_left": 36_000_000, "rate": 1000, "step_rate": 5000}
-    return pack_advice(index, data, torch.device("cuda"), **rates)
+    return pack_advice(index, data, torch.device("cuda"))
 
 
 def follow(advice, trainer):
@@ -260,10 +229,8 @@ def follow(advice, trainer):
 def test_the_advice_to_pack_files_works_when_followed(pack, trainer, monkeypatch):
     Path("source").rename("my photos")
     advice = advice_for("my photos", monkeypatch)
-    assert "save about 8.0 hours" in advice
     output = follow(advice, trainer)
     assert shlex.quote(f"data.root={output}") in advice
-    assert f"{Path(output, 'train.images').stat().st_size / 1e6:.1f} MB" in advice
     assert advice_for(output, monkeypatch) is None
 
 
@@ -302,11 +269,4 @@ def test_a_pack_of_32_bit_images_opens(trainer):
         grey = textured(24, 24, number)[..., 0].astype(np.int32) << 12
         write(Path("deep", "ab"[number % 2], f"{number}.tif"), encoded(grey, "TIFF"))
     trainer("pack", "data.root=deep", "output=pack", "data.workers=0")
-    assert measure_white_level(pack_format.read(Path("pack"), "train")) == 2**20 - 1
-
-
-def test_a_pack_of_the_first_release_still_matches_a_source_with_a_damaged_photo(pack, released):
-    data = encoded(textured(200, 200), quality=100)
-    write(Path("source/train/a/hurt.jpg"), data[:3000] + data[7000:])
-    released("pack", "data.root=source", "output=pack", "short_side=48", "data.workers=0")
-    assert pack()["images"] == {"train": 43, "val": 4}
+    assert measure_decoding(pack_format.read(Path("pack"), "train")).white_level == 2**20 - 1

@@ -12,6 +12,8 @@ from safetensors import safe_open
 import trainer as package
 from tests.photos import encoded, textured, write
 from tests.runs import SMALL, assert_same_run, load, metrics, stopped_at_pause
+from trainer.data.codecs.decode import open_photo, whole
+from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.system.errors import UserError
 
 
@@ -65,3 +67,36 @@ def test_a_run_with_every_augmentation_resumes_exactly(trainer, photos):
     assert_same_run("straight", "stopped")
     trainer(*SMALL, f"data.root={photos}", "output=plain")
     assert metrics("plain")[0]["train_loss"] != metrics("straight")[0]["train_loss"]
+
+
+def icon(label, number):
+    """A white bar on a transparent ground."""
+    pixels = np.zeros((32, 32, 4), np.uint8)
+    pixels[number + 2 : number + 8, 4:28] = 255
+    return encoded(pixels if label == "across" else pixels.swapaxes(0, 1).copy(), "PNG")
+
+
+def four_bands(label, number):
+    """A photo whose dark fourth band is tagged as alpha."""
+    bands = textured(32, 32, [number, len(label)])
+    return encoded(np.dstack([bands, bands[..., 0] // 10]), "TIFF")
+
+
+@pytest.mark.parametrize(("draw", "alpha"), [(icon, "black"), (four_bands, "ignore")])
+def test_pictures_that_white_would_hide_are_asked_about_and_then_kept(trainer, draw, alpha):
+    for label in ("across", "down"):
+        for number in range(10):
+            path = write(Path("set", label, f"{number}.png"), draw(label, number))
+    for command in ([*SMALL, "output=run"], ["pack", "output=pack"]):
+        with pytest.raises(UserError, match=f"data.alpha={alpha}"):
+            trainer(*command, "data.root=set")
+    assert "data.alpha" in trainer("inspect", "data.root=set")["problems"][0]
+    trainer("pack", "data.root=set", f"data.alpha={alpha}", "output=pack", "data.workers=0")
+    expected = np.asarray(Image.open(path))[..., :3]
+    for name, words in (
+        ("run", ["data.root=set", f"data.alpha={alpha}"]),
+        ("on-pack", ["data.root=pack"]),
+    ):
+        trainer(*SMALL, "epochs=1", *words, f"output={name}")
+        decoding = Preprocessing.from_dict(load(name)["preprocessing"]).views(1).decoding
+        np.testing.assert_array_equal(whole(open_photo(path.read_bytes(), decoding)), expected)

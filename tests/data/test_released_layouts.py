@@ -1,17 +1,22 @@
-"""What version 0.1.0 found in a root, against what is found now."""
+"""What the released versions found in a root and stored of it, against what is found now."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
 
-from tests.data.ambiguous_roots import TWO_READINGS
-from tests.data.layouts import LAYOUTS, tar
+from tests.data.layouts import LAYOUTS
 from tests.data.roots import READ_RIGHT
 from tests.data.sets import build, rows
+from tests.photos import snapshot
+from tests.released import SECOND, Released
 from tests.runs import TINY, load
 from trainer.config.data import DataConfig
-from trainer.data.dataset import find_dataset, find_dataset_as_released
+from trainer.data.dataset import find_dataset
+from trainer.data.splits import open_splits
+from trainer.migrate.data import SavedData, resumable_record, upgraded_record
+from trainer.system.errors import UserError
 
 SOUND = {
     "plain": ["{b,a,10,9}/{0..2}.jpg", "a/more/0.png", ("a/notes.txt", ""), "cover.jpg"],
@@ -40,21 +45,26 @@ SOUND = {
         ("train.tsv", rows("a/{0,1}.jpg\t0", "b/1.jpg\t1")),
     ],
 }
-MISREAD = {
-    "missing labels": [
-        "{0..3}.jpg",
-        ("train.csv", "0.jpg,NA\n1.jpg,Daisy\n2.jpg,daisy\n3.jpg,-1\n"),
-    ],
-    "names before numbers": [
-        "{0,1}.jpg",
-        ("train.csv", "0.jpg,0\n1.jpg,1\n"),
-        ("names.txt", "tulips,1\nroses,0\n"),
-    ],
-    "a mask in a shard": [
-        ("train-0.tar", tar([("a.jpg", b"A"), ("a.png", b"mask"), ("a.cls", b"0")]))
-    ],
-    **{name: files for name, (files, *_) in (READ_RIGHT | TWO_READINGS).items()},
+# Name -> the files, and the fold. Version 0.2.0 read these without asking.
+ASKED_NOW = {
+    "masks": (["{a,b}/{0..9}.jpg", "mask:{a,b}/{0..9}.png"], None),
+    "a project's folder": (["{a,b}/{0..9}.jpg", "docs/0.jpg"], None),
+    "spellings": (["{Co,CO,Fe}/{0..9}.jpg"], None),
+    "a fold with videos": (["{a,b}/video{0..9}/{0,1}.jpg"], 1),
 }
+MISREAD = ["{a,b}/{0..9}.jpg", "code/{0..8}.jpg", ("README.md", "")]
+SAVE = """
+import json, sys
+from trainer.config.data import DataConfig
+from trainer.data import splits
+
+for root, fold, limit in json.loads(sys.argv[1]):
+    splits.SEARCH_LIMIT = limit
+    run = splits.open_splits(DataConfig(root=root), 3, fold)
+    held_out = run.val.names() if run.val.held_out else []
+    saved = [run.train.classes, held_out, run.fingerprint, run.record(), 3, fold]
+    print(json.dumps([saved, run.train.names(), run.val.names()]))
+"""
 DESCRIBE = """
 import json, sys
 from types import SimpleNamespace
@@ -100,10 +110,7 @@ def described(dataset):
 @pytest.fixture(scope="module")
 def before(released, tmp_path_factory):
     """Name -> its root, and the splits that 0.1.0 found there."""
-    roots = {
-        name: build(tmp_path_factory.mktemp("set"), *files)
-        for name, files in (SOUND | MISREAD).items()
-    }
+    roots = {name: build(tmp_path_factory.mktemp("set"), *files) for name, files in SOUND.items()}
     for layout in LAYOUTS:
         layout(roots.setdefault(layout.__name__, tmp_path_factory.mktemp("set")))
     printed = released.python(DESCRIBE, *roots.values()).splitlines()
@@ -119,14 +126,59 @@ def test_a_documented_root_is_read_as_before(before, name):
     assert described(find_dataset(data)) == splits
 
 
-def test_a_stopped_run_gets_its_own_reading_back(before):
-    trainable = {name: found for name, found in before.items() if "train" in found[1]}
-    assert len(trainable) > 60
-    for name, (data, splits) in trainable.items():
-        assert described(find_dataset_as_released(data)) == splits, name
+@pytest.fixture(scope="module")
+def stopped(private_cache, tmp_path_factory):
+    """Name -> its settings, what 0.2.0 saved of a run on it, and the run's images."""
+    cases = {name: (files, None) for name, (files, *_) in READ_RIGHT.items()} | ASKED_NOW
+    del cases["classes with a folder's name"], cases["clips in classes"]
+    cases |= {"misread": (MISREAD, None), "large": (["{a,b}/{0..9}.jpg"], None)}
+    runs = {
+        name: (
+            str(build(tmp_path_factory.mktemp("set"), *files)),
+            fold,
+            10 if name == "large" else 999,
+        )
+        for name, (files, fold) in cases.items()
+    }
+    second = Released(tmp_path_factory.mktemp("released"), SECOND)
+    printed = map(json.loads, second.python(SAVE, json.dumps(list(runs.values()))).splitlines())
+    return {
+        name: (DataConfig(root=root), SavedData(*saved), images)
+        for (name, (root, *_)), (saved, *images) in zip(runs.items(), printed, strict=True)
+    }
 
 
-def test_a_run_on_a_misread_root_resumes_with_its_own_classes(released, trainer, tmp_path):
+def resumed_images(data, saved):
+    opened = open_splits(data, resumed=resumable_record(saved, data, Path("run")))
+    return [opened.train.names(), opened.val.names()]
+
+
+def test_a_run_of_the_second_release_gets_its_own_images_back_in_order(stopped):
+    for name in stopped.keys() - {"misread", "large"}:
+        data, saved, images = stopped[name]
+        assert resumed_images(data, saved) == images, name
+
+
+def test_a_sampled_record_becomes_unknown_and_its_run_still_resumes(stopped, monkeypatch):
+    data, saved, images = stopped["large"]
+    record = upgraded_record(saved.data_record)
+    assert (record.complete, len(record.trained)) == (False, 0)
+    monkeypatch.setattr("trainer.data.splits.HASHED_AT_START", 10)
+    assert resumed_images(data, saved) == images
+    assert not resumable_record(saved, data, Path("run")).complete
+
+
+def test_a_run_that_lost_a_class_is_told_how_to_start_from_its_weights(stopped):
+    data, saved, _ = stopped["misread"]
+    assert saved.classes == ["a", "b"]
+    before = snapshot(Path(data.root))
+    with pytest.raises(UserError, match=f"trainer init=run data.root={data.root}$"):
+        resumed_images(data, saved)
+    assert upgraded_record(saved.data_record).complete
+    assert snapshot(Path(data.root)) == before
+
+
+def test_a_run_whose_reading_settings_can_still_give_resumes_with_it(released, trainer, tmp_path):
     root = build(tmp_path / "set", "{training_set,test_set}/{cat,dog}/{0..4}.jpg")
     assert find_dataset(DataConfig(root=str(root))).splits["train"].classes == ["cat", "dog"]
     command = [*TINY, "epochs=1", "model=torchvision", "model.arch=shufflenet_v2_x0_5"]

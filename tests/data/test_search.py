@@ -1,6 +1,8 @@
 """Roots as people publish them: each is read right, or refused with advice that works."""
 
 import io
+import re
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -20,7 +22,7 @@ from tests.runs import SMALL
 from trainer.config.data import DataConfig
 from trainer.data.codecs.decode import Unreadable
 from trainer.data.dataset import data_folders, describe, find_dataset
-from trainer.data.layouts.tree import Tree
+from trainer.data.readers.tree import Tree
 from trainer.data.storage import read
 from trainer.system.errors import UserError
 
@@ -70,6 +72,11 @@ def test_advice_works_as_typed_on_the_command_line(root, trainer):
         trainer("inspect", f"data.root={root}")
     result = trainer("inspect", f"data.root={root}", f"data.train={root}", "data.label_column=2")
     assert result["classes"] == ["cashew", "fig", "pecan", "plum"]
+    build(Path("other"), *TWO_READINGS["repository with a named set"][0])
+    with pytest.raises(UserError) as question:
+        trainer("inspect", "data.root=other")
+    words = shlex.split(re.search(r"pass (.+?) \(", str(question.value))[1])
+    assert trainer("inspect", "data.root=other", *words)["classes"] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +113,110 @@ def test_classes_under_splits_may_have_any_name(tmp_path_factory, classes, train
         "train": sorted(classes),
         "test": sorted(classes),
     }
+
+
+ORDINARY = [
+    "cat",
+    "Dog",
+    "ALL",
+    "raw",
+    "code",
+    "files",
+    "demo",
+    "media",
+    "static",
+    "extra",
+    "source",
+    "mask",
+    "meta",
+    "7",
+    "07",
+    "-1",
+    "NA",
+    "é",
+]
+SHORT_LIST = ["docs", "examples", "masks", "images", "results"]
+
+
+@settings(max_examples=40)
+@given(
+    st.dictionaries(
+        st.sampled_from([*ORDINARY, *SHORT_LIST, "Cat"]) | st.text("abXY_ 2", min_size=1),
+        st.integers(2, 30),
+        min_size=2,
+        max_size=5,
+    ),
+    st.booleans(),
+    st.booleans(),
+)
+def test_no_name_or_size_loses_or_merges_a_class(tmp_path_factory, sizes, has_readme, in_table):
+    root = tmp_path_factory.mktemp("set")
+    # The spaces round a cell are no part of it.
+    sizes = {name.strip() or "x" if in_table else name: size for name, size in sizes.items()}
+    labels = [name for name, size in sizes.items() for _ in range(size)]
+    for number, label in enumerate(labels):
+        write(root / ("photos" if in_table else label) / f"i{number}.jpg", b"")
+    if in_table:
+        lines = (f"i{number}.jpg,{label}\n" for number, label in enumerate(labels))
+        write(root / "labels.csv", "file,label\n" + "".join(lines))
+    if has_readme:
+        write(root / "README.md", "Some photos.")
+    whole = " ".join(["train", *(f"{name}={size}" for name, size in sorted(sizes.items()))])
+    keys = {name.lower().replace(" ", "") for name in sizes}
+    tags = {tag for name in sizes for tag in name.split()}
+    if in_table and (len(keys) < len(sizes) or keys & {"na", "-1"} or tags != set(sizes)):
+        assert counts(found(root, labels="exact")) == whole
+    elif not in_table and (len(keys) < len(sizes) or keys & set(SHORT_LIST)):
+        try:
+            assert counts(found(root)) == whole
+        except UserError:
+            assert whole in after_each_advice(root)
+    else:
+        assert counts(found(root)) == whole
+
+
+@pytest.mark.parametrize(
+    ("exclude", "expected"),
+    [
+        ("c", "train a=3 b=3"),
+        ("{root}/c/", "train a=3 b=3"),
+        ("[c,a/0.jpg]", "train a=2 b=3"),
+        ("[*/1.jpg,2.*]", "train a=1 b=1 c=1"),
+    ],
+)
+@pytest.mark.parametrize("form", ["folders", "table", "zip"])
+def test_excluded_images_are_left_out_and_counted(root, exclude, expected, form):
+    build(root, "{a,b,c}/{0..2}.jpg")
+    if form == "table":
+        write(root / "train.csv", rows(*(f"{name}/{{0..2}}.jpg,{name}" for name in "abc")))
+    if form == "zip":
+        root = zipped(root, root.parent / "set.zip")
+    dataset = found(root, exclude=exclude.replace("{root}", str(root)))
+    assert counts(dataset) == expected
+    assert f"leaves out {9 - len(dataset.splits['train'])} images" in " ".join(dataset.notes)
+
+
+def test_a_half_finished_unzip_is_not_taken_for_the_set(root, tmp_path):
+    zipped(build(tmp_path / "all", "photos/{a,b}/{0..2}.jpg"), root / "photos.zip")
+    build(root, "photos/a/{0..2}.jpg", "photos/b/0.jpg")
+    assert after_each_advice(root) == [AB, "train a=3 b=1"]
+    assert counts(found(build(root, "photos/b/{1,2}.jpg"))) == AB
+
+
+def test_a_zip_may_hold_utf8_names_without_saying_so(root):
+    archive = zipped(build(root, "{cafXX,tea}/0.jpg"), root.parent / "set.zip")
+    archive.write_bytes(archive.read_bytes().replace(b"cafXX", "café".encode()))
+    assert counts(found(archive)) == "train café=1 tea=1"
+
+
+def test_a_zip_member_over_the_limit_is_refused_by_its_stated_size(root):
+    archive = zipped(build(root, "{a,b}/0.jpg"), root.parent / "set.zip")
+    data = bytearray(archive.read_bytes())
+    entry = data.index(b"a/0.jpg", data.index(b"PK\x01\x02")) - 46
+    data[entry + 24 : entry + 28] = (3 << 29).to_bytes(4, "little")
+    archive.write_bytes(data)
+    with pytest.raises(Unreadable, match="larger than the limit"):
+        read(found(archive).splits["train"].locations(np.arange(1))[0])
 
 
 def test_classes_with_only_subfolders_say_how_to_take_those(root):
@@ -165,13 +276,12 @@ def test_links_that_loop_are_not_followed(root):
 
 
 def test_the_opening_lines_name_the_test_split_and_what_is_unused(root):
-    build(root, TRAIN, "mask:train/a/0.png", "Testing/{a,b}/0.jpg", "pred/0.jpg")
+    build(root, TRAIN, "Testing/{a,b}/0.jpg", "pred/0.jpg")
     dataset = find_dataset(DataConfig(root=str(root)), ("train", "val"))
     text = "\n".join(describe(dataset))
     assert dataset.available == ("train", "test")
     assert "split=test" in text
-    assert "unused: pred/" in text
-    assert "left out 1 mask" in text
+    assert "unused: pred/: 1 image" in text
 
 
 def test_scoring_does_not_list_the_training_images(root, monkeypatch):
@@ -214,6 +324,8 @@ def test_a_given_folder_is_just_that_folder(root):
         ({"val": "nowhere"}, "data.val=nowhere does not exist"),
         ({"val": "my data/train/a"}, "has no class folders"),
         ({"label_column": "kind"}, "has no label file"),
+        ({"group": "patient"}, "has no label file"),
+        ({"exclude": "trian/a"}, "data.exclude=trian/a does not exist"),
     ],
 )
 def test_settings_that_cannot_be_followed_are_refused(root, settings, message):
@@ -261,7 +373,7 @@ def test_heic_photos_count_or_ask_for_their_extra(root, monkeypatch, trainer):
         pillow_heif.from_bytes("RGB", (16, 16), pixels).save(file := io.BytesIO())
         write(root / name, file.getvalue())
     assert counts(found(root)) == AB
-    monkeypatch.setattr("trainer.data.layouts.cache.heic_available", lambda: False)
+    monkeypatch.setattr("trainer.data.cache.heic_available", lambda: False)
     with pytest.raises(UserError, match=r"IMG_1\.HEIC.*\[heic\]"):
         found(root)
     with pytest.raises(UserError, match=r"\[heic\]"):

@@ -18,6 +18,7 @@ from trainer.config.data import DataConfig
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.data.classes import matched
 from trainer.data.dataset import find_dataset
+from trainer.data.splits import open_splits
 from trainer.data.storage import read
 from trainer.system.errors import UserError
 
@@ -97,14 +98,115 @@ def test_whatever_the_csv_module_writes_is_read_back(
     writer.writeheader()
     writer.writerows({"file": f"{n}.jpg", "label": labels[n], "note": "x; y"} for n in range(6))
     write(root / "labels.csv", text.getvalue())
-    assert labelled(found(root)) == labels
+    assert labelled(found(root, labels="exact")) == labels
 
 
-def test_a_long_table_is_read_whole_though_judged_by_a_sample(tmp_path):
-    for number in range(4000):
-        write(tmp_path / f"images/i{number}.jpg", b"")
-    table = rows("id,label", "i{0..3997},a", "i3998,b", "i3999,NA")
-    assert counts(found(build(tmp_path, ("labels.csv", table)))) == "train a=3998 b=1"
+def table_of(root, header, cells):
+    for number in range(len(cells)):
+        write(root / f"images/i{number}.jpg", b"")
+    body = (f"i{number}.jpg,{row}\n" for number, row in enumerate(cells))
+    write(root / "labels.csv", f"file,{header}\n" + "".join(body))
+    return root
+
+
+def test_a_long_table_is_judged_by_all_of_its_rows(tmp_path):
+    def table(header, cells):
+        body = (f"i{number}.jpg,{cells(number)}\n" for number in range(3500))
+        return write(tmp_path / "labels.csv", f"file,{header}\n" + "".join(body)).parent
+
+    table_of(tmp_path, "label", ["a"] * 3500)
+    marked = table("label,use", lambda n: f"{'ab'[n % 2]},{'val' if n in (77, 78) else 'train'}")
+    assert counts(found(marked)) == "train a=1749 b=1749 | val a=1 b=1"
+    one_hot = table("a,b,rare", lambda n: "0,0,1" if n == 77 else f"{n % 2},{1 - n % 2},0")
+    assert counts(found(one_hot)) == "train a=1749 b=1750 rare=1"
+    rare = table("camera,defect", lambda n: f"{'AB'[n % 2]},{int(n == 77)}")
+    assert after_each_advice(rare) == ["train A=1750 B=1750", "train 0=3499 1=1"]
+
+
+SHUFFLED = [
+    f"i{n}.jpg,{'NA' if n == 3 else 'abc'[n % 3]},p{n // 3},{'test' if n > 56 else 'train'}"
+    for n in range(60)
+]
+
+
+@settings(max_examples=15)
+@given(st.permutations(SHUFFLED))
+def test_the_order_of_the_rows_changes_no_split(tmp_path_factory, shuffled):
+    root = tmp_path_factory.getbasetemp() / "shuffled"
+    for number in range(60 * (not root.exists())):
+        write(root / f"images/i{number}.jpg", str(number))
+
+    def splits_of(lines):
+        write(root / "labels.csv", rows("file,kind,patient,use", *lines))
+        opened = open_splits(DataConfig(root=str(root)))
+        parts = opened.train, opened.val, found(root).splits["test"]
+        return [set(zip(part.names(), part.labels.tolist(), strict=True)) for part in parts]
+
+    assert splits_of(shuffled) == splits_of(SHUFFLED)
+
+
+@pytest.mark.parametrize(
+    ("labels", "exact", "tidy"),
+    [
+        ("-1 0 1", "-1=6 0=6 1=6", "0=6 1=6"),
+        ("EU NA SA", "EU=6 NA=6 SA=6", "EU=6 SA=6"),
+        ("AA Aa WT", "AA=6 Aa=6 WT=6", "Aa=12 WT=6"),
+    ],
+)
+def test_a_spelling_or_na_of_a_classs_size_is_asked_about(tmp_path, labels, exact, tidy):
+    table_of(tmp_path, "label", labels.split() * 6)
+    assert after_each_advice(tmp_path) == [f"train {exact}", f"train {tidy}"]
+    scored = find_dataset(DataConfig(root=str(tmp_path)), known=labels.split())
+    assert counts(scored) == f"train {exact}"
+
+
+@pytest.mark.parametrize(
+    ("labels", "word"),
+    [
+        ([f"{1 + n / 7:.2f}" for n in range(12)], "regression"),
+        ([f'"{n},5"' for n in range(12)], "regression"),
+        ([f"{n * n * 170}" for n in range(30)], "regression"),
+        (["mould", "spots", "mould spots"] * 2, "multi-label"),
+        (["a|b", "b|c", "c"] * 2, "multi-label"),
+        (["0 5", "5", "0", "1 2 3 4 5"], "multi-label"),
+        (["\"['a', 'b']\"", "['a']"] * 2, "multi-label"),
+    ],
+)
+def test_another_tasks_labels_are_refused_by_name(tmp_path, labels, word):
+    with pytest.raises(UserError, match=rf"{word}.*images/i\d+\.jpg has .*data\.labels=exact"):
+        found(table_of(tmp_path, "label", labels))
+    assert len(found(tmp_path, labels="exact").splits["train"].classes) == len(set(labels))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["hot dog", "dog", "sea lion", "lion"], ["0", "0.5", "1"], ["red fig", "red nut", "tan fig"]],
+)
+def test_names_with_spaces_and_a_few_grades_are_classes(tmp_path, labels):
+    assert found(table_of(tmp_path, "label", labels * 3)).splits["train"].classes == sorted(labels)
+
+
+def test_rows_that_repeat_an_image_are_multi_label(root):
+    write(root / "train.csv", "file,label\n0.jpg,a\n1.jpg,b\n0.jpg,b\n")
+    with pytest.raises(UserError, match=r"line 4 .*multi-label.*data\.labels=exact"):
+        found(root)
+    assert found(root, labels="exact").splits["train"].classes == ["a|b", "b"]
+
+
+@pytest.mark.parametrize("later", ["ok", '"dark', '5"'])
+def test_a_stray_quote_swallows_no_rows(tmp_path, later):
+    cells = [f"{'ab'[n % 2]},{ {4: chr(34) + 'blurry', 8: later}.get(n, 'ok') }" for n in range(12)]
+    with pytest.raises(UserError, match="line 6 opens a quote"):
+        found(table_of(tmp_path, "label,note", cells))
+
+
+def test_a_table_finds_its_images_in_the_folder_that_it_is_named_after(tmp_path):
+    build(tmp_path, "Batch {1,2}/00{1..4}.bmp")
+    for batch in (1, 2):
+        write(tmp_path / f"Labels of Batch {batch}.csv", rows("ID,class", "{1,2},a", "{3,4},b"))
+    assert after_each_advice(tmp_path) == ["train a=2 b=2"] * 2
+    names = found(train=tmp_path / "Labels of Batch 2.csv").splits["train"].names()
+    assert names == [f"Batch 2/00{number}.bmp" for number in range(1, 5)]
 
 
 def test_the_label_may_come_first_with_a_space(root):
@@ -114,7 +216,8 @@ def test_the_label_may_come_first_with_a_space(root):
 
 def test_missing_labels_are_left_out_and_counted(root):
     write(root / "train.csv", lines("", "{n}.jpg,{label}", ["None", "NA", "#N/A", "-1", "", "0"]))
-    dataset = found(root)
+    assert counts(found(root, labels="exact")) == "train #N/A=1 -1=1 0=1 NA=1 None=1"
+    dataset = found(root, labels="tidy")
     assert counts(dataset) == "train 0=1 None=1"
     assert "left out 4 images" in dataset.notes[0]
     write(root / "train.csv", lines("", "{n}.jpg,{label}", [-1, 1] * 3))
@@ -126,7 +229,7 @@ def test_one_hot_cells_as_spreadsheets_leave_them(root):
     write(root / "train.csv", lines("file,a,b,c\n", "{n}.jpg,{label}", marks))
     assert counts(found(root)) == "train a=2 b=2 c=1"
     write(root / "train.csv", lines("file,a,b,c\n", "{n}.jpg,{label}", [*marks[:5], "0,0,maybe"]))
-    with pytest.raises(UserError, match="line 7 does not give one class"):
+    with pytest.raises(UserError, match="line 7 has a mark other than 0 or 1"):
         found(root)
 
 
@@ -134,6 +237,12 @@ def test_spellings_are_merged(root):
     labels = ["Daisy", "daisy", '"daisy "', "wild  rose", "Wild Rose", "Wild Rose"]
     write(root / "train.csv", lines("", "{n}.jpg,{label}", labels))
     assert counts(found(root)) == "train Wild Rose=3 daisy=3"
+
+
+def test_strays_among_large_classes_are_tidied_and_counted(tmp_path):
+    dataset = found(table_of(tmp_path, "label", ["ash", "elm"] * 20 + ["NA", "Ash"] * 3))
+    assert counts(dataset) == "train ash=23 elm=20"
+    assert "left out 3 images" in dataset.notes[0]
 
 
 def test_columns_can_be_chosen_by_name_or_number(root):
@@ -235,7 +344,20 @@ def test_parquet_with_two_labels_and_an_unlabelled_test_split(tmp_path):
         columns = {"img": CELLS, "fine": fine, "coarse": coarse}
         write_parquet(tmp_path / f"data/{split}-0.parquet", columns, features)
     assert after_each_advice(tmp_path) == ["train ash=1 elm=1", "train tree=3"]
-    assert found(tmp_path, label_column="fine").unused == ["data/test-0.parquet: it has no labels"]
+    assert found(tmp_path, label_column="fine").available == ("train",)
+
+
+def test_each_parquet_shard_names_its_own_classes(tmp_path):
+    for shard, names in (("train-0", "ab"), ("train-1", "cb"), ("val-0", "ba")):
+        features = {"label": {"_type": "ClassLabel", "names": list(names)}}
+        write_parquet(tmp_path / f"{shard}.parquet", {"img": CELLS, "label": [0, 0, 1]}, features)
+    assert counts(found(tmp_path)) == "train a=2 b=2 c=2 | val a=1 b=2"
+
+
+def test_a_column_divides_shards_that_name_no_split(tmp_path):
+    columns = {"img": CELLS, "kind": list("aba"), "split": ["train", "train", "val"]}
+    write_parquet(tmp_path / "all.parquet", columns)
+    assert counts(found(tmp_path)) == "train a=1 b=1 | val a=1"
 
 
 @pytest.mark.parametrize(
@@ -357,4 +479,4 @@ def test_marked_rows_beside_a_validation_folder_are_left_out_with_a_note(root):
     write(root / "train.csv", lines("file,label,is_valid\n", "{n}.jpg,{label},{odd}", "aabbab"))
     dataset = found(root)
     assert counts(dataset) == "train a=2 b=1 | val a=1 b=1"
-    assert "left out the rows that are marked val" in " ".join(dataset.notes)
+    assert "no split lists 3 images" in " ".join(dataset.notes)

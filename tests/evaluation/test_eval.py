@@ -10,14 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from xxhash import xxh3_64_intdigest
 
 from tests.photos import encoded, snapshot, textured, tinted, write, write_classes
-from tests.runs import SMALL, TINY, load, metrics
+from tests.runs import SMALL, TINY, load, metrics, stopped_at_pause
 from trainer.config.data import DataConfig
+from trainer.data.record import DataRecord
 from trainer.data.selection import select_images
-from trainer.data.splits import SavedData, open_splits
+from trainer.data.splits import open_splits
 from trainer.evaluation.ranking import on_new_images
 from trainer.evaluation.scoring import Scores, describe_scores
+from trainer.migrate.data import SavedData, resumable_record
 from trainer.system.errors import UserError
 
 CLASSES = ["blue", "green", "red"]
@@ -96,6 +99,24 @@ def test_training_and_eval_give_the_score_without_copies(trainer, evaluate, caps
     result = evaluate("run/last.pt", "d")
     assert (result["images"], result["copies"], result["without_copies"]["images"]) == (9, 6, 3)
     assert result["without_copies"] == metrics("run")[-1]["val_without_copies"]
+
+
+def test_a_large_run_records_what_its_workers_read_also_across_a_stop(trainer, monkeypatch):
+    monkeypatch.setattr("trainer.data.splits.HASHED_AT_START", 10)
+    write_classes(Path("d/train"), CLASSES, 8)
+    write_classes(Path("d/val"), CLASSES, 2, seed=1)
+    shutil.copy("d/train/red/3.jpg", "d/val/red/copy.jpg")
+    command = [*SMALL, "data.root=d", "output=run", "epochs=1"]
+    with stopped_at_pause(1):
+        trainer(*command)
+    assert len(DataRecord.from_json(load("run")["data_record"]).trained) == 8
+    trainer(*command, "data.workers=1")
+    record = DataRecord.from_json(load("run")["data_record"])
+    for hashes, split in ((record.trained, "train"), (record.validated, "val")):
+        files = Path("d", split).rglob("*.jpg")
+        assert set(hashes.tolist()) == {xxh3_64_intdigest(path.read_bytes()) for path in files}
+    assert record.complete
+    assert metrics("run")[-1]["val_copies"] == 1
 
 
 def test_the_report_and_restricted_classes_agree_with_predict(
@@ -179,7 +200,7 @@ def test_an_old_run_resumes_with_its_own_splits_more_than_once(old):
     record = {}
     for _ in range(2):
         saved = SavedData(last["classes"], last["held_out"], last["fingerprint"], record)
-        opened = open_splits(data, resumed=saved)
+        opened = open_splits(data, resumed=resumable_record(saved, data, old[0] / "run"))
         assert opened.val.names() == last["held_out"]
         assert not opened.val_copies.any()
         record = opened.record()
@@ -199,26 +220,20 @@ def test_an_old_run_keeps_its_held_out_images_and_scores_new_ones(trainer, evalu
 def test_an_old_pack_knows_only_its_validation_images(evaluate, old):
     folder, before, _ = old
     assert evaluate(folder / "run", folder / "pack")["loss"] == pytest.approx(before["loss"])
-    record = open_splits(DataConfig(root=str(folder / "pack"))).data_record()
+    record = open_splits(DataConfig(root=str(folder / "pack"))).data_record
     on_files = select_images(DataConfig(root=str(folder / "d/train")), CLASSES, [record])
     assert on_files.index.names() == load(folder / "run")["held_out"]
     with pytest.raises(UserError, match="cannot tell"):
         select_images(DataConfig(root=str(folder / "d/test")), CLASSES, [record])
 
 
-def test_an_old_best_pt_alone_trusts_names_only_in_the_runs_own_folder(evaluate, old):
+@pytest.mark.parametrize("name", ["old.safetensors", "run/best.pt"])
+def test_old_weights_without_their_run_are_refused_until_split_settles_it(evaluate, old, name):
     folder, before, _ = old
-    shutil.copy2(folder / "run/best.pt", "best.pt")
-    assert evaluate("best.pt", folder / "d/train")["images"] == before["images"]
+    alone = shutil.copy(folder / name, ".")
     with pytest.raises(UserError, match="cannot tell"):
-        evaluate("best.pt", folder / "d/test")
-
-
-def test_an_old_export_is_refused_until_split_settles_it(evaluate, old):
-    folder, before, _ = old
-    with pytest.raises(UserError, match="cannot tell"):
-        evaluate(folder / "old.safetensors", folder / "d/train")
-    result = evaluate(folder / "old.safetensors", folder / "d/train", "split=val")
+        evaluate(alone, folder / "d/train")
+    result = evaluate(alone, folder / "d/train", "split=val")
     assert (result["images"], result["loss"]) == pytest.approx((before["images"], before["loss"]))
 
 

@@ -8,8 +8,7 @@ import pytest
 from tests.evaluation.test_splits import bytes_of, write_set
 from tests.photos import write
 from trainer.config.data import DataConfig
-from trainer.data import splits
-from trainer.data.record import Coverage, DataRecord
+from trainer.data.record import DataRecord
 from trainer.data.selection import select_images
 from trainer.data.splits import open_splits
 from trainer.system.errors import UserError
@@ -39,15 +38,8 @@ def everything(root):
     return sorted(path.read_bytes() for path in Path(root).rglob("*.jpg"))
 
 
-@pytest.fixture(params=["small", "large"])
-def size(request, monkeypatch):
-    if request.param == "large":
-        monkeypatch.setattr(splits, "SEARCH_LIMIT", 10)
-        monkeypatch.setattr(splits, "SAMPLE", 8)
-
-
 @pytest.mark.parametrize("count", [16, 20, 30])
-def test_new_images_with_the_names_of_training_images_are_all_scored(size, count):
+def test_new_images_with_the_names_of_training_images_are_all_scored(count):
     write_set("d/train")
     write_set("d/test", count, tag="test")
     run = Run("d/train")
@@ -56,7 +48,7 @@ def test_new_images_with_the_names_of_training_images_are_all_scored(size, count
     assert run.scored("d") == run.scored("d/train") == run.val
 
 
-def test_a_sub_folder_or_a_moved_root_gives_the_held_out_images(size):
+def test_a_sub_folder_or_a_moved_root_gives_the_held_out_images():
     write_set("d/train")
     run = Run("d")
     Path("d").rename("moved")
@@ -65,7 +57,7 @@ def test_a_sub_folder_or_a_moved_root_gives_the_held_out_images(size):
     assert run.scored("moved/train", "train") == run.train
 
 
-def test_a_training_split_is_scored_only_when_asked_for(size):
+def test_a_training_split_is_scored_only_when_asked_for():
     write_set("d/train")
     write_set("d/val", 3, tag="val")
     run = Run("d")
@@ -79,7 +71,7 @@ def test_a_training_split_is_scored_only_when_asked_for(size):
     assert run.scored("d") == run.scored("d/val") == run.val
 
 
-@pytest.mark.parametrize("folder", ["a", "A", "zebra"])
+@pytest.mark.parametrize("folder", ["a", "A"])
 def test_renamed_files_and_class_folders_keep_the_held_out_images(folder):
     write_set("d")
     run = Run("d")
@@ -91,22 +83,21 @@ def test_renamed_files_and_class_folders_keep_the_held_out_images(folder):
     assert run.scored("d") == run.val
 
 
-def test_added_photos_and_copies_change_no_score(capsys):
+def test_added_photos_and_copies_change_no_score():
     write_set("d")
     run = Run("d")
     shutil.copytree("d/a", "d/a/again")
     write(Path("d/b/new.jpg"), "newb000")
     assert run.scored("d") == run.val
-    assert "1 that it never saw" in capsys.readouterr().err
 
 
-def test_training_images_that_were_edited_in_place_do_not_pass_for_new(size):
+def test_training_images_that_were_edited_in_place_do_not_pass_for_new():
     write_set("d/train")
     run = Run("d")
     write_set("d/train", tag="edited")
-    with pytest.raises(UserError, match="cannot tell"):
-        run.scored("d/train")
-    assert run.scored("d/train", "val") == [b"edited" + image for image in run.val]
+    for split in (None, "val"):
+        with pytest.raises(UserError, match="edited in place"):
+            run.scored("d/train", split)
     assert run.scored("d/train", "test") == everything("d")
 
 
@@ -157,13 +148,10 @@ def test_weights_from_elsewhere_score_an_unsplit_set_but_no_training_split():
     assert scored("d", [DataRecord()], "train") == everything("d")
 
 
-@pytest.mark.parametrize("knows_names", [False, True])
-def test_split_settles_what_cannot_be_told(knows_names):
+def test_split_settles_what_cannot_be_told():
     write_set("d")
     run = Run("d")
-    record = DataRecord(Coverage.NONE)
-    if knows_names:
-        record = DataRecord(Coverage.UNSURE, held_out=run.record.held_out)
+    record = DataRecord(complete=False)
     with pytest.raises(UserError, match=r"cannot tell.*split=val.*split=test"):
         scored("d", [record])
     assert scored("d", [record], "val") == run.val
@@ -172,7 +160,7 @@ def test_split_settles_what_cannot_be_told(knows_names):
 
 
 @pytest.mark.parametrize("with_val", [False, True])
-def test_the_training_split_is_all_copies_however_little_of_it_was_recorded(size, with_val):
+def test_the_training_split_is_all_copies(with_val):
     write_set("d/train")
     if with_val:
         write_set("d/val", 3, tag="val")
@@ -181,16 +169,10 @@ def test_the_training_split_is_all_copies_however_little_of_it_was_recorded(size
     assert not select_images(data, ["a", "b"], records, "val").copies.any()
 
 
-def test_starting_from_a_sampled_record_says_when_the_score_may_be_too_high(monkeypatch, capsys):
-    write_set("d")
+def test_weights_that_do_not_know_their_images_pass_that_on(capsys):
+    tuned = open_splits(write_set("d")).inheriting(DataRecord(complete=False))
+    assert "the score is too high if" in capsys.readouterr().err
+    assert scored("d", [tuned.data_record]) == sorted(bytes_of(tuned.val))
     write_set("new", tag="new")
-    shutil.copytree("d", "renamed")
-    for path in list(Path("renamed").rglob("*.jpg")):
-        path.rename(path.with_stem(f"x{path.stem}"))
-    with monkeypatch.context() as patch:
-        patch.setattr(splits, "SEARCH_LIMIT", 10)
-        patch.setattr(splits, "SAMPLE", 8)
-        record = Run("d").record
-    for root, is_suspect in (("d", False), ("new", False), ("renamed", True)):
-        open_splits(DataConfig(root=root)).inheriting(record)
-        assert ("may be too high" in capsys.readouterr().err) == is_suspect
+    with pytest.raises(UserError, match="cannot tell"):
+        scored("new", [tuned.data_record])

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,8 @@ from trainer.config.data import DataConfig
 from trainer.data import contents, splits, strata
 from trainer.data.dataset import find_dataset
 from trainer.data.index import Entry, Index
-from trainer.data.record import DataRecord, HashedNames
-from trainer.data.splits import SavedData, open_for_packing, open_splits
+from trainer.data.record import DataRecord
+from trainer.data.splits import open_for_packing, open_splits
 from trainer.system.errors import UserError
 
 
@@ -35,9 +36,7 @@ def bytes_of(index):
 
 
 def saved(opened):
-    held_out = opened.val.names() if opened.val.held_out else []
-    record = json.loads(json.dumps(opened.record()))
-    return SavedData(opened.train.classes, held_out, opened.fingerprint, record)
+    return DataRecord.from_json(json.loads(json.dumps(opened.record())))
 
 
 @pytest.mark.parametrize("duplicate", [shutil.copy, os.link, os.symlink])
@@ -71,7 +70,7 @@ def test_holding_out_parts_no_copies_and_empties_no_class(images, share):
     entries = (Entry(f"{row}.jpg", str(label)) for row, (label, _) in enumerate(images))
     index = Index.build(Path(), "files", entries)
     hashes = np.array([content for _, content in images], np.uint64)
-    chosen = strata.held_out(index, share, hashes)
+    chosen = strata.held_out(replace(index, hashes=hashes), share)
     assert set(hashes[chosen]) & set(hashes[~chosen]) <= {contents.UNKNOWN}
     assert set(index.labels[~chosen]) == set(index.labels)
 
@@ -106,11 +105,9 @@ def test_the_opening_lines_name_the_smallest_and_largest_class(capsys):
 def test_a_large_set_is_searched_for_copies_only_when_it_is_packed(monkeypatch, capsys):
     data = write_set("set")
     shutil.copytree("set/a", "set/a/again")
-    monkeypatch.setattr(splits, "SEARCH_LIMIT", 10)
-    with monkeypatch.context() as patch:
-        patch.setattr(splits, "contents_of", None)
-        open_splits(data)
-    assert "copies: not looked for" in capsys.readouterr().err
+    monkeypatch.setattr(splits, "HASHED_AT_START", 10)
+    assert not len(open_splits(data).data_record.trained)
+    assert "are not looked for above 10 files" in capsys.readouterr().err
     packed = open_for_packing(data)
     assert len(packed["val"]) == 6
     assert not set(bytes_of(packed["val"])) & set(bytes_of(packed["train"]))
@@ -144,10 +141,23 @@ def test_a_run_does_not_resume_on_changed_data(change):
         open_splits(data, resumed=state)
 
 
+def test_a_run_resumes_by_its_stored_reading_and_rows_whatever_is_guessed_now():
+    data = write_set("set")
+    first = open_splits(data)
+    state = saved(first)
+    write(Path("set/labels.xlsx"), "")
+    with pytest.raises(UserError, match="label file that was not read"):
+        open_splits(data)
+    again = open_splits(replace(data, holdout=0.5), resumed=state)
+    assert again.val.names() == first.val.names()
+    with pytest.raises(UserError, match="the data has changed"):
+        open_splits(replace(data, exclude=["a/1.jpg"]), resumed=state)
+
+
 def test_images_that_the_starting_weights_saw_choose_no_checkpoint_also_after_a_resume():
     first = open_splits(write_set("set"))
     wider = DataConfig(root="set", holdout=0.5)
-    tuned = open_splits(wider).inheriting(first.data_record())
+    tuned = open_splits(wider).inheriting(first.data_record)
     seen = [image in bytes_of(first.train) for image in bytes_of(tuned.val)]
     assert 0 < sum(seen) < len(seen)
     assert tuned.val_copies.tolist() == seen
@@ -172,14 +182,10 @@ def test_cached_contents_notice_an_edit_that_keeps_the_size_and_the_date(monkeyp
     assert contents.contents_of(index).tolist() == expected
 
 
-def test_a_record_finds_any_name_again_and_shows_none():
-    names = ["private/é\n.jpg", "private/\udcff.jpg", "private/other.jpg"]
-    record = DataRecord(
-        trained=np.array([1, 2**64 - 1], np.uint64), held_out=HashedNames.of(names[:2])
-    )
-    text = json.dumps(record.as_json())
+def test_an_exported_record_keeps_the_sets_and_shows_no_name():
+    record = open_splits(write_set("private")).data_record
+    text = json.dumps(record.for_export().as_json())
     again = DataRecord.from_json(json.loads(text))
-    index = Index.build(Path(), "files", (Entry(name, "") for name in names))
-    assert again.trained.tolist() == [1, 2**64 - 1]
-    assert again.held_out.find(index).tolist() == [True, True, False]
+    assert (again.trained.tolist(), len(again.validated)) == (record.trained.tolist(), 4)
+    assert "private" in json.dumps(record.as_json())
     assert "private" not in text

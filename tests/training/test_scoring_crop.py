@@ -8,7 +8,7 @@ from torchvision import transforms
 
 import trainer as api
 from tests.runs import SMALL, TINY, assert_same_run, load, metrics, settings, stopped_at_pause
-from trainer.data.transforms.fitting import scoring_crop
+from trainer.data.fitting.preprocessing import scoring_crop
 from trainer.system.errors import UserError
 
 LARGER = [*SMALL, "augment.test_scale=1.5"]

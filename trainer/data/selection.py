@@ -43,7 +43,8 @@ def select_images(
             raise UserError("the runs held out no image in common; put images to score under val/")
         raise UserError(f"the run held out every image in {dataset.root}; remove split=train")
     chosen = classes.matched(pool.select(rows), known, "the checkpoint")
-    seen = [_seen(chosen, record, data, split, decoding) for record in records]
+    is_share = stored == "train" or pool.held_out
+    seen = [_seen(chosen, record, data, split, decoding, is_share) for record in records]
     copies = np.logical_or.reduce(seen)
     # A run's own validation images are scored as the run scored them: with and without copies.
     validated = contents.union(*(record.validated for record in records))
@@ -101,7 +102,8 @@ def _held_out(dataset: Dataset, pool: Index, record: DataRecord) -> Mask:
     hashes = contents.known(pool)
     left = Counter([] if "val" in dataset.available else record.validated.tolist())
     chosen = np.zeros(len(pool), bool)
-    for row in np.flatnonzero(among(hashes, record.validated)):
+    rows = np.flatnonzero(among(hashes, record.validated))
+    for row in rows[np.argsort(pool.table["name_size"][rows], kind="stable")]:
         chosen[row] = left[hashes[row]] > 0
         left[hashes[row]] -= 1
     return chosen
@@ -120,7 +122,7 @@ def _rows(
     held_out = _held_out(dataset, pool, record)
     trained = among(hashes, record.trained)
     if split == "test":
-        if (held_out.any() and trained.any()) or trained.all():
+        if 2 * among(record.trained, hashes).sum() > len(record.trained):
             raise UserError(
                 f"{dataset.root} is the checkpoint's training data and has no test split; "
                 "name one with data.test=, or remove split=test"
@@ -129,14 +131,18 @@ def _rows(
     if 2 * held_out.sum() > len(record.validated) and (trained.any() or not record.complete):
         say(f"val: the run held out {held_out.sum():,} of these images")
         return ~held_out if split == "train" else held_out
-    # Where the training images were, other files may be those images, edited in place.
-    if not record.complete or (record.place == place_of(pool) and 2 * trained.sum() < len(pool)):
+    if not record.complete:
         if not split:
             raise _cannot_tell(dataset)
         if "val" not in dataset.available:
             say(f"val: taking the share that data.holdout={data.holdout} picks by the files' names")
             held_out = strata.held_out(replace(pool, hashes=None), data.holdout)
         return ~held_out if split == "train" else held_out
+    if split != "train" and record.place == place_of(pool) and 2 * trained.sum() < len(pool):
+        raise UserError(
+            f"cannot tell whether the new files in {dataset.root} are the training images, edited "
+            "in place; restore those, or add split=test if these are all new"
+        )
     if split != "train" and not dataset.unsplit and not held_out.any():
         raise UserError(
             f"{dataset.root} has a training split but no validation split to score; "
@@ -154,13 +160,20 @@ def _cannot_tell(dataset: Dataset) -> UserError:
 
 
 def _seen(
-    chosen: Index, record: DataRecord, data: DataConfig, split: str | None, decoding: Decoding
+    chosen: Index,
+    record: DataRecord,
+    data: DataConfig,
+    split: str | None,
+    decoding: Decoding,
+    is_share: bool,
 ) -> Mask:
     """The training images among them, and those saved again if the originals are at hand."""
     if split == "train" and not (record.complete and contents.is_known(chosen)):
         return np.ones(len(chosen), bool)
     seen = among(contents.known(chosen), contents.union(record.trained, record.copies))
-    if not len(record.trained) or seen.all():
+    # A share that the run held out was chosen with related images on one side.
+    is_own_share = is_share and among(contents.known(chosen), record.validated).all()
+    if not len(record.trained) or seen.all() or is_own_share:
         return seen
     if len(record.trained) + len(chosen) > duplicates.SEARCH_LIMIT:
         reason = f"there are more than {duplicates.SEARCH_LIMIT:,} images"

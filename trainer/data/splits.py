@@ -198,7 +198,7 @@ def _chosen(
         if not given:
             held_out = rows[strata.held_out(whole.select(rows), data.holdout, groups[rows])]
     splits = divided(data, dataset, held_out, left_out)
-    if decoding and len(splits.val):
+    if decoding and given:
         _add_resaved_copies(splits, decoding)
     for line in _describe(splits, data.holdout):
         say(line)

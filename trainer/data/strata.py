@@ -26,8 +26,17 @@ def held_out(index: Index, share: float, groups: Rows | None = None) -> Mask:
     """About `share` of each class: one group at least, but never the last one."""
     leaders, sizes, strata = _units(index, groups, seed=0)
     chosen = np.zeros(len(index), bool)
+    excess = 0.0
     for rows in strata:
-        chosen[list(_filling(rows, sizes[rows], share))] = True
+        total = int(sizes[rows].sum())
+        # Groups seldom fit a class's share, so the next class makes up for the difference.
+        has_groups = total > len(rows)
+        wanted = min(max(1, round(total * share - excess * has_groups)), total - 1)
+        # Groups that span classes come last, and are needed only for a class that has no others.
+        is_needed = rows is not strata[-1] or len(set(index.labels[chosen])) < len(index.classes)
+        picked = list(_filling(rows, sizes[rows], wanted, is_needed))
+        chosen[picked] = True
+        excess += (sizes[picked].sum() - total * share) * has_groups
     # A class whose images are all related to other classes' must keep some to train on, too.
     totals = np.bincount(index.labels)
     taken = np.bincount(index.labels[chosen[leaders]], minlength=len(totals))
@@ -36,10 +45,9 @@ def held_out(index: Index, share: float, groups: Rows | None = None) -> Mask:
     return chosen[leaders]
 
 
-def _filling(rows: Rows, sizes: Rows, share: float) -> Iterator[int]:
-    """The first groups that fit the share, and then the smallest other if that comes closer."""
-    total = int(sizes.sum())
-    room = wanted = min(max(1, round(total * share)), total - 1)
+def _filling(rows: Rows, sizes: Rows, wanted: int, is_needed: bool) -> Iterator[int]:
+    """The first groups that fit, then the smallest other if it comes closer or one is needed."""
+    room = wanted
     passed = []
     for row, size in zip(rows.tolist(), sizes.tolist(), strict=True):
         if not room:
@@ -50,7 +58,7 @@ def _filling(rows: Rows, sizes: Rows, share: float) -> Iterator[int]:
         else:
             passed.append((size, row))
     size, row = min(passed, key=lambda group: group[0])
-    if len(passed) > 1 and (room == wanted or size < 2 * room):
+    if len(passed) > 1 and ((room == wanted and is_needed) or size < 2 * room):
         yield row
 
 
@@ -88,7 +96,9 @@ def _units(index: Index, groups: Rows | None, seed: int) -> _Units:
 
 def _shortest_named(index: Index, keys: np.ndarray) -> Rows:
     """For each row, the one with its key and the shortest name: `x.jpg`, and not `x (1).jpg`."""
-    order = np.argsort(index.table["name_size"], kind="stable")
-    found = np.empty(len(index), np.int64)
+    found = first_rows(keys)
+    related = np.flatnonzero(np.bincount(found)[found] > 1)
+    names = index.names(related)
+    order = related[sorted(range(len(names)), key=lambda at: (len(names[at]), names[at]))]
     found[order] = order[first_rows(keys[order])]
     return found

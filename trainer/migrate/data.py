@@ -130,16 +130,24 @@ def _divisions(saved: SavedData, data: DataConfig, dataset: Dataset) -> Iterator
     whole = dataset.splits["train"]
     compared = replace(whole, hashes=None) if saved.is_first_release else whole
     rows = np.arange(len(whole))
-    is_left_out = np.zeros(len(whole), bool)
-    if saved.folds and saved.fold is not None:
-        is_left_out = strata.folds(compared, saved.folds, saved.seed) == saved.fold
-    rest = rows[~is_left_out]
-    if "val" in dataset.splits:
-        yield divided(data, dataset, rows[:0], rows[is_left_out])
+    for is_left_out in _fold_choices(saved, compared):
+        rest = rows[~is_left_out]
+        if "val" in dataset.splits:
+            yield divided(data, dataset, rows[:0], rows[is_left_out])
+            continue
+        for is_held_out in _held_out_choices(saved, compared.select(rest), data.holdout):
+            if not is_held_out.all():
+                yield divided(data, dataset, rest[is_held_out], rows[is_left_out])
+
+
+def _fold_choices(saved: SavedData, whole: Index) -> Iterator[Mask]:
+    if not saved.folds or saved.fold is None:
+        yield np.zeros(len(whole), bool)
         return
-    for is_held_out in _held_out_choices(saved, compared.select(rest), data.holdout):
-        if not is_held_out.all():
-            yield divided(data, dataset, rest[is_held_out], rows[is_left_out])
+    yield strata.folds(whole, saved.folds, saved.seed) == saved.fold
+    if whole.hashes is not None:  # Of equal files, the first row stood for the others.
+        used = (decoded(saved.data_record[key]) for key in ("trained", "validated"))
+        yield ~among(whole.hashes, contents.union(*used))
 
 
 def _held_out_choices(saved: SavedData, train: Index, holdout: float) -> Iterator[Mask]:

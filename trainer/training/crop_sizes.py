@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from trainer.config.augment import AugmentConfig
 from trainer.config.commands.train import TrainConfig
-from trainer.data.sampler import Sampler
 from trainer.data.fitting.preprocessing import scoring_crop
+from trainer.data.sampler import Sampler
 from trainer.models.build import check_crop
 from trainer.models.registry import smallest_crop
 from trainer.system.console import say

@@ -80,7 +80,7 @@ def _open_tree(trees: Trees, path: Path, data: DataConfig) -> tuple[Tree, str]:
     start = path.relative_to(root).as_posix() if archive else ""
     exclude = []
     for pattern in data.exclude or ():
-        if has_magic(pattern) and "/" not in pattern:
+        if pattern.startswith("*") or (has_magic(pattern) and "/" not in pattern):
             exclude.append(pattern)
         elif Path(pattern).is_relative_to(path) and not (path / pattern).exists():
             exclude.append(os.path.relpath(pattern, root))  # It was typed with the root in front.

@@ -110,6 +110,6 @@ def _several_tags(labels: list[str]) -> str | None:
         recombine = separator in "|;," or len(labels) > len(set().union(*tags.values()))
         for label, parts in tags.items():
             are_free = recombine and firsts.issuperset(parts)
-            if len(parts) > 1 and (are_free or whole.issuperset(parts)):
+            if len(parts) > 1 and all(parts) and (are_free or whole.issuperset(parts)):
                 return label
     return None

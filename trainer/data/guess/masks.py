@@ -27,7 +27,7 @@ def mask_patterns(tree: Tree, spec: SplitSpec) -> list[str]:
         beside_images = any(map(words.is_container, inside))
         for path in filter(words.says_masks, inside):
             if (beside_images or words.is_doubtful(path)) and tree.count(path, 1):
-                patterns.add(f"*/{os.path.basename(path)}" if folder else path)
+                patterns.add(f"*/{os.path.basename(path)}")
         patterns |= _twins(tree, folder)
     return sorted(patterns)
 

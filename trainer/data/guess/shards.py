@@ -37,7 +37,12 @@ def describe(context: Context, scope: str, paths: list[str], split: str | None) 
             f"{table.where} has no column of labels; name one with data.label_column, "
             "or unpack it if it holds class folders"
         )
-    spec.options["label"] = table.header[label[0]]
+    name = table.header[label[0]]
+    if spec.reader == "parquet":
+        spec.options["label"] = name
+    else:  # A sample that lacks the field may call it something else.
+        others = [other for other in table.header if columns.is_headed(columns.LABEL, other)]
+        spec.options["label"] = [name, *([] if context.data.label_column else others)]
     if split in ("train", None):
         group = table.group(context.data, label, context.notes)
         spec.options.update({} if group is None else {"group": table.header[group]})

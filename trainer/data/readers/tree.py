@@ -85,11 +85,12 @@ class Tree:
         return full
 
     def is_excluded(self, path: str) -> bool:
-        """A glob without a slash matches a name at any depth."""
+        """A glob without a slash matches a name at any depth, and so does `*/name`."""
         if not path or not self.exclude:
             return False
         folder, _, name = path.rpartition("/")
-        matches = (fnmatchcase(path if "/" in glob else name, glob) for glob in self._globs)
+        texts = {True: (path, f"/{path}"), False: (name,)}
+        matches = (fnmatchcase(text, glob) for glob in self._globs for text in texts["/" in glob])
         return path in self._literals or any(matches) or self.is_excluded(folder)
 
     def children(self, folder: str) -> Children:

@@ -82,7 +82,7 @@ def read(tree: Tree, spec: SplitSpec) -> Index:
     entries = []
     labelled = set()
     for shard, images, cells in samples(tree, spec.paths):
-        label = cleaned(cells.get(options["label"], ""))
+        label = cleaned(next((cells[name] for name in options["label"] if name in cells), ""))
         if label:
             labelled.add(shard)
         # A set may mix formats, so a sample's only image needs no name.
