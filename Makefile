@@ -31,10 +31,11 @@ train: $(READY) ## train: MODEL=alexnet DATA=DIR ARGS='epochs=30 batch_size=64'
 eval: $(READY) ## score with 10 crops: CHECKPOINT=RUN DATA=DIR
 	$(BIN)/python -m trainer eval "checkpoint=$$CHECKPOINT" "data.root=$$DATA" crops=10 $(ARGS)
 
-lint: $(READY) ## check style and types
+lint: $(READY) ## check style, types and the order of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test: lint ## lint, the CPU tests, and the short tier of the GPU tests
 	$(BIN)/python -m pytest $(PARALLEL) -m 'not gpu' $(ARGS) $(OR_NONE_CHOSEN)

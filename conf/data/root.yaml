@@ -7,6 +7,10 @@ test: null
 image_column: null
 label_column: null
 names: null
+exclude: null
+labels: auto
+group: auto
+alpha: auto
 crop: auto
 workers: null
 holdout: 0.1

@@ -159,3 +159,19 @@ def test_a_teacher_that_joins_on_resuming_brings_what_it_has_seen(trainer, photo
 def test_a_study_of_one_network_is_not_told_to_use_another(trainer, photos, capsys):
     trainer(*SMALL, f"data.root={photos}", "model.width=8")
     assert "pretrained" not in capsys.readouterr().err
+
+
+def test_compare_shows_what_batchnorm_saw_and_which_runs_share_their_images(
+    trainer, photos, capsys
+):
+    write_classes(Path("other"), ["blue", "green", "red"], 3, seed=5)
+    data = f"data.root={photos}"
+    trainer(*SMALL, data, "output=runs/a")
+    trainer(*SMALL, data, "accumulate=2", "output=runs/b")
+    trainer(*SMALL, data, "data.val=other", "output=runs/c")
+    assert capsys.readouterr().err.count("BatchNorm sees 4 images") == 1
+    cli.run(["compare", "runs=[runs/a,runs/b]"])
+    table = capsys.readouterr().out
+    assert "BatchNorm sees" in table and "different images" not in table
+    cli.run(["compare", "runs=runs"])
+    assert "runs/a, runs/b; runs/c" in capsys.readouterr().out

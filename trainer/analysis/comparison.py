@@ -86,6 +86,10 @@ def table(groups: Sequence[Group]) -> list[str]:
         adds_nothing = set(cells) == {"-"} or cells == columns.get(_SCORES["top1"])
         if key == "top1" or not adds_nothing:
             columns[heading] = cells
+    seen = [(group.runs[0].best or {}).get("batchnorm_images") for group in groups]
+    batches = [group.runs[0].settings["batch_size"] for group in groups]
+    if any(images not in (None, batch) for images, batch in zip(seen, batches, strict=True)):
+        columns["BatchNorm sees"] = [str(images or "-") for images in seen]
     columns["best epoch"] = [_best_epoch(rows) for rows in figures]
     columns["time"] = [_time(group.runs) for group in groups]
     columns["img/s"] = [_rate(group.runs) for group in groups]
@@ -163,6 +167,10 @@ def _notes(groups: Sequence[Group]) -> Iterator[str]:
     runs = [run for group in groups for run in group.runs]
     if len(runs) > len(groups):
         yield "± is the standard deviation over seeds."
+    by_images = _by_validation_set(runs)
+    if len(by_images) > 1:
+        sets = "; ".join(", ".join(folders) for folders in by_images)
+        yield f"The runs were scored on different images, so compare only within each of: {sets}."
     if not all(run.has_wall_time for run in runs):
         yield "* Training alone: the run did not record the time of validation."
     for run in runs:
@@ -171,6 +179,17 @@ def _notes(groups: Sequence[Group]) -> Iterator[str]:
             yield f"{run.folder} has a training score: it was trained on all its validation images."
     if any((run.best or {}).get("val_without_copies") for run in runs):
         yield "The scores leave out validation images that are copies of training images."
+
+
+def _by_validation_set(runs: Sequence[Run]) -> list[list[str]]:
+    scored = {str(run.folder): best for run in runs if (best := run.best)}
+    # A run that recorded no digest can be told apart only by the number of its images.
+    has_digests = all("validation_set" in line for line in scored.values())
+    folders: dict[object, list[str]] = {}
+    for folder, line in scored.items():
+        images = line.get("validation_set" if has_digests else "val_images")
+        folders.setdefault(images, []).append(folder)
+    return list(folders.values())
 
 
 def _aligned(columns: dict[str, list[str]], text_columns: int) -> list[str]:

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
 from trainer.config.compose import with_implied
-from trainer.data.index import Index, Rows
-from trainer.data.layouts.words import SPLITS
+from trainer.data.index import SPLITS, Index, Rows
 from trainer.data.loading.feed import IGNORED, TrainingBatch, training_batches
 from trainer.data.loading.loader import BatchRequest
 from trainer.data.loading.stream import Stream

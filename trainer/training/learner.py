@@ -11,8 +11,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainer.config.commands.train import TrainConfig
 from trainer.data.loading.feed import TrainingBatch
-from trainer.data.sampler import PCA
 from trainer.data.transforms.augmenter import Augmenter
+from trainer.data.transforms.crops import PCA
 from trainer.models.anatomy import head_parameters
 from trainer.models.build import build_model, load_tensors
 from trainer.models.randomness import skip_init
@@ -42,6 +42,7 @@ class Learner:
         # A copy shares the mesh: its process groups cannot be copied.
         twin = copy.deepcopy(self.model, {id(mesh): mesh}) if config.average else None
         self.model = set_for_training(self.model, config, mesh)
+        self._has_batchnorm = has_training_batchnorm(self.model)
         self.ema = None if twin is None else EMA(self.model, twin, config.average or 0)
         self.updater = Updater(
             self.model, config.optimizer, tower_count(config.model) // mesh.towers, mesh
@@ -63,6 +64,13 @@ class Learner:
 
     def resume_training(self) -> None:
         _train_mode(self.model, self.config)
+
+    @property
+    def batchnorm_images(self) -> int | None:
+        """How many images BatchNorm takes its statistics from, if the network trains any."""
+        config = self.config
+        replicas = 1 if config.sync_batchnorm else self.mesh.data_size
+        return config.batch // (replicas * config.accumulate) if self._has_batchnorm else None
 
     def model_for_validation(self) -> nn.Module:
         """Call `resume_training` afterwards."""

@@ -83,6 +83,8 @@ class Loop:
             scores = self.validate() if is_due else NOT_VALIDATED
             self.clock()
             line = progress.close_epoch(self.learner.updater.lr, config.batch, scores)
+            line["batchnorm_images"] = self.learner.batchnorm_images
+            line["validation_set"] = self.run.splits.validation_digest() if is_due else None
             if state := self.save():
                 self.monitor.epoch(line, state.model)
         self.saver.wait()
@@ -215,6 +217,7 @@ class Loop:
         assert self.run.computation
         runtime, views = Runtime(self.source.device, "fp32"), self.run.computation.validation_views
         inference = Inference([classifier], runtime, fitting_views=views)
+        self.run.splits.exchange(self.mesh.gather)
         copies, scores = self.run.splits.val_copies, None
         try:
             scores = score(
@@ -236,6 +239,7 @@ class Loop:
         # The last step's loss was finite, but the update after it need not have been.
         if self.mesh.all_reduce_max(not self.learner.weights_are_finite())[0]:
             raise self._diverged("update", self.progress.step)
+        self.run.splits.exchange(self.mesh.gather)
         self.saver.wait()  # so that only one snapshot is ever held
         learnt = self.learner.state_dict() if self.mesh.data_rank == 0 else None
         self.clock()

@@ -2,7 +2,6 @@
 
 from trainer.data.loading.source import BatchSource
 from trainer.system.console import say
-from trainer.training.learner import has_training_batchnorm
 from trainer.training.setup import PreparedRun
 from trainer.training.stepper import Stepper
 
@@ -32,9 +31,7 @@ def announce(run: PreparedRun, step: int, stepper: Stepper, source: BatchSource)
         f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, "
         f"batch {config.batch}{passes}, {optimizer.name} at rate {rate} ({config.schedule.name})"
     )
-    replicas = 1 if config.sync_batchnorm else stepper.learner.mesh.data_size
-    seen = config.batch // (replicas * config.accumulate)
-    if seen < config.batch and has_training_batchnorm(stepper.learner.model):
+    if (seen := stepper.learner.batchnorm_images) and seen < config.batch:
         say(f"BatchNorm sees {seen} images at a time")
     if not step:
         _give_hints(run)

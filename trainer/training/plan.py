@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from trainer.config.commands.train import TrainConfig
+from trainer.data.fitting.preprocessing import fit_preprocessing
 from trainer.data.index import Index
 from trainer.data.sampler import Sampler
-from trainer.data.transforms.fitting import fit_preprocessing
 from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.models.registry import MODELS, smallest_crop
@@ -47,7 +47,7 @@ class Plan:
             augment=config.augment,
             crop=config.crop,
             smallest_crop=smallest_crop(config.model),
-            white_level=self.preprocessing.white_level,
+            decoding=self.preprocessing.decoding,
             balanced_by=train.labels if config.balance else None,
         )
 
@@ -59,7 +59,7 @@ def make_plan(
     config = resolve(config, len(train), source, hardware)
     inherited = source.preprocessing if source else None
     fitted, colour_axes = fit_preprocessing(
-        config.augment, config.crop, train, config.data.workers, inherited
+        config.augment, config.crop, train, config.data.workers, inherited, config.data.alpha
     )
     preprocessing = _for_weights(config, fitted) if source else _for_network(config, fitted)
     return Plan.for_images(config, train, preprocessing, colour_axes)

@@ -5,17 +5,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import Request, as_dict, from_dict
 from trainer.data.dataset import data_folders
 from trainer.data.loading.unreadable import scan_for_unreadable
+from trainer.data.record import DataRecord
 from trainer.data.sampler import Sampler
-from trainer.data.splits import SavedData, Splits, open_splits
+from trainer.data.splits import Splits, open_splits
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.provenance import record_of
+from trainer.migrate.data import SavedData, resumable_record
 from trainer.models.build import check_tensors, meta_model
 from trainer.parallel.launch import Launcher, host_mesh
 from trainer.parallel.mesh import Mesh
@@ -116,9 +115,14 @@ def new_run(asked: TrainConfig) -> tuple[PreparedRun, Launcher]:
             splits = splits.inheriting(record_of(weights))
         plan = make_plan(config, splits.train, source, placement.hardware_of(launcher))
         settings = as_dict(plan.config), plan.config.request.state_dict()
-        seen = torch.from_numpy(splits.inherited.view(np.int64))
-        message = *settings, plan.preprocessing.as_dict(), plan.colour_axes, initial, seen
-    values, request, preprocessing, colour_axes, initial, seen = mesh.broadcast(
+        message = (
+            *settings,
+            plan.preprocessing.as_dict(),
+            plan.colour_axes,
+            initial,
+            splits.record(),
+        )
+    values, request, preprocessing, colour_axes, initial, record = mesh.broadcast(
         message, "the leader's preparation"
     )
     config = replace(
@@ -126,7 +130,7 @@ def new_run(asked: TrainConfig) -> tuple[PreparedRun, Launcher]:
     )
     # Each host may keep the data in a place of its own.
     config = replace(config, data=replace(asked.data, crop=config.crop))
-    splits = replace(splits, inherited=seen.numpy().view(np.uint64))
+    splits = replace(splits, data_record=DataRecord.from_json(record))
     plan = Plan.for_images(
         config, splits.train, Preprocessing.from_dict(preprocessing), colour_axes
     )
@@ -145,8 +149,16 @@ def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, La
     network = meta_model(config.model, len(saved.classes), config.has_aux_heads)
     where = f"{LAST} does not fit today's {config.model.name}"
     check_tensors(network.state_dict(), saved.model, where)
-    data = SavedData(saved.classes, saved.held_out, saved.training.fingerprint, saved.data_record)
-    splits = _checked_splits(config, launcher.mesh, data)
+    data = SavedData(
+        saved.classes,
+        saved.held_out,
+        saved.training.fingerprint,
+        saved.data_record,
+        config.folds,
+        config.fold,
+        config.seed,
+    )
+    splits = _checked_splits(config, launcher.mesh, resumable_record(data, config.data, folder))
     config = resume.with_new_rates(config, stored, len(splits.train))
     changes = resume.allowed_changes(config, asked, saved, hardware)
     preprocessing = Preprocessing.from_dict(saved.preprocessing)
@@ -210,7 +222,7 @@ def _refuse_inside_data(config: TrainConfig) -> None:
     refuse_inside(Path(config.output or "runs"), data_folders(config.data))
 
 
-def _checked_splits(config: TrainConfig, mesh: Mesh, saved: SavedData | None = None) -> Splits:
+def _checked_splits(config: TrainConfig, mesh: Mesh, saved: DataRecord | None = None) -> Splits:
     splits = open_splits(config.data, config.folds, config.fold, config.seed, saved)
     train = splits.train
     if train.storage == "parquet":
@@ -220,7 +232,10 @@ def _checked_splits(config: TrainConfig, mesh: Mesh, saved: SavedData | None = N
     if len(train.classes) < 2:
         raise UserError(f"{train.root} has one class, '{train.classes[0]}'; training needs two")
     if not len(splits.val):
-        raise UserError(f"{train.root} has too few images to hold any out; add a val/ folder")
+        raise UserError(
+            f"{train.root} has too few unrelated images to hold any out",
+            "add a val/ folder, or see data.group",
+        )
     if len(set(mesh.all_gather(splits.fingerprint, "the other hosts' data"))) > 1:
         raise UserError("the hosts see different data at data.root; give each the same copy")
     return splits
