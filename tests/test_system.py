@@ -40,7 +40,7 @@ def run(words):
         say("saving")
         progress("epoch", 1).close()
         pathlib.Path("saved").write_text(str(signals[0]))
-        raise Interrupted(signals[0], "continue with this")
+        raise Interrupted(signals[0], "stopped", "continue with this")
 
 cli.run = run
 cli.main()

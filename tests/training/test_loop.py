@@ -31,6 +31,7 @@ def test_the_run_folder(finished_run):
     assert lines[0].keys() >= {"lr", "train_loss", "val_loss", "images_per_second", "data_wait"}
     assert all(line["seconds"] >= 24 / line["images_per_second"] for line in lines)
     config = yaml.safe_load((finished_run / "config.yaml").read_text())
+    assert config.pop("auto")["optimizer.lr"] == config["optimizer"]["lr"]
     assert config == load(finished_run)["config"]
     assert config["optimizer"]["lr"] == pytest.approx(0.06 * 8 / 256)
     best = lines[load(finished_run, "best.pt")["epoch"] - 1]
@@ -66,7 +67,7 @@ def test_checkpoints_load_safely_without_this_package(finished_run):
     printed = subprocess.check_output(
         [sys.executable, "-c", code, *finished_run.glob("*.pt")], text=True
     )
-    assert printed == "2 blue green red 3\n" * 2
+    assert printed == "3 blue green red 3\n" * 2
 
 
 def test_eval_reproduces_the_runs_score(finished_run, photos, trainer):

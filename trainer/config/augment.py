@@ -6,7 +6,7 @@ from typing import Any
 from trainer.config.setting import AT_LEAST_0, BELOW_1, UP_TO_1, Range, changeable, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class AugmentConfig:
     crop: str = setting(
         "resized is a crop of random area and aspect; square is a window of the central square; "

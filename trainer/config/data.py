@@ -24,7 +24,7 @@ def _locating(description: str, **details: Any) -> Any:
     return setting(description, None, affects=Affects.NOTHING, **details)
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadingConfig:
     crop: int | None = setting(
         "The input size in pixels. auto is the model's or the checkpoint's own.",
@@ -40,7 +40,7 @@ class LoadingConfig:
     )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class DataConfig(LoadingConfig):
     name: str = setting(
         "Which data set, as `data=` sets it.",

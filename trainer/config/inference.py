@@ -10,7 +10,7 @@ from trainer.config.setting import AT_LEAST_1, setting
 CROPS = (1, 10, 144)
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckpointConfig(ModelCommandConfig):
     checkpoint: list[str] = setting(
         "A run folder (its best.pt), a weights file or pretrained:NAME. "
@@ -22,7 +22,7 @@ class CheckpointConfig(ModelCommandConfig):
     )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class InferenceConfig(CheckpointConfig, RuntimeConfig):
     batch_size: int | None = setting("The views in one forward pass.", None, allowed=AT_LEAST_1)
 

@@ -8,7 +8,7 @@ from trainer.system.errors import UserError
 from trainer.system.registry import REGISTRIES
 
 
-@dataclass
+@dataclass(frozen=True)
 class ModelConfig:
     name: str = setting("The network's name in the registry, which `model=` sets.")
     size: int = setting(

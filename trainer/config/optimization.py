@@ -23,7 +23,7 @@ def _for_schedules(*names: str) -> dict[str, tuple[str, ...]]:
     return {"schedule.name": names}
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
     name: str = setting("The update rule's name in the registry, which `optimizer=` sets.")
     lr: float | None = changeable(
@@ -73,7 +73,7 @@ class OptimizerConfig:
     options: dict[str, Any] = setting("The keyword arguments of a registered optimizer.", {})
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ScheduleConfig:
     name: str = changeable(
         "The learning rate's shape, which `schedule=` sets.",
@@ -105,7 +105,7 @@ class ScheduleConfig:
     )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class LossConfig:
     name: str = setting("The loss's name in the registry, which `loss=` sets.", "cross_entropy")
     aux_weight: float = setting(
@@ -125,7 +125,7 @@ class LossConfig:
     options: dict[str, Any] = setting("The keyword arguments of a registered loss.", {})
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class RecipeConfig:
     # A resumed run compares the learning rate that these two give.
     lr: float = setting(

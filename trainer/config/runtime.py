@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from trainer.config.setting import Affects, CommandConfig, changeable, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelCommandConfig(CommandConfig):
     plugins: list[str] = setting(
         "Python files or modules to import first, for the names that they register.",
@@ -15,7 +15,7 @@ class ModelCommandConfig(CommandConfig):
     )
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class RuntimeConfig(ModelCommandConfig):
     device: str = setting(
         "Where the network runs.",

@@ -110,7 +110,7 @@ class Request:
         return {"keys": self.keys, "choices": self.choices, "auto": self.auto}
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class CommandConfig:
     json: bool = setting("Print the result as JSON.", False, affects=Affects.NOTHING)
     request: Request = field(default=Request(), compare=False, metadata={"omegaconf_ignore": True})

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -60,16 +60,13 @@ class Launcher:
         used = [torch.device("cuda", n) for n in range(self.ranks)] if starts_cards else [own]
         # One of each kind among the devices that this process uses or starts ranks on.
         self._own_devices = {facts_of(each): each for each in reversed(used)}
+        found = self.on_each_device(lambda device: tuple(facts_of(device)))
+        # Each kind of device in the whole job.
+        self.devices = [DeviceFacts(*facts) for facts in dict.fromkeys(found)]
 
     @property
     def replicas(self) -> int:
         return self.ranks // self.towers
-
-    @cached_property
-    def devices(self) -> list[DeviceFacts]:
-        """Each kind of device in the whole job."""
-        found = self.on_each_device(lambda device: tuple(facts_of(device)))
-        return [DeviceFacts(*facts) for facts in dict.fromkeys(found)]
 
     def on_each_device(self, ask: Callable[[torch.device], Any]) -> list[Any]:
         """The plain value that `ask` gives for each kind of device, the same on every rank."""

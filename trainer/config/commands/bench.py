@@ -10,7 +10,7 @@ from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import POSITIVE, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class BenchConfig(TrainConfig):
     seconds: float = setting("How long to time each part.", allowed=POSITIVE)
 

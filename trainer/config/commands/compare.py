@@ -23,7 +23,7 @@ CURVES = {
 }
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class CompareConfig(CommandConfig):
     runs: list[str] = setting(
         "Run folders, as [a,b]; or a folder of runs, such as a sweep's; or a glob.", is_path=True

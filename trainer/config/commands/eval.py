@@ -10,7 +10,7 @@ from trainer.config.inference import InferenceConfig, crops_setting
 from trainer.config.setting import AT_LEAST_1, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class EvalConfig(InferenceConfig):
     data: DataConfig = setting("The data set: root (the one at data.root), demo or imagenette.")
     split: str | None = setting(

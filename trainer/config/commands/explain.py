@@ -10,7 +10,7 @@ from trainer.config.inference import InferenceConfig
 from trainer.config.setting import AT_LEAST_1, Range, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ExplainConfig(InferenceConfig):
     data: LoadingConfig = setting("How the images are loaded.")
     images: list[str] = setting("A file, a folder or a glob; or [a,b].", is_path=True)

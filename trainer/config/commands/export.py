@@ -9,7 +9,7 @@ from trainer.config.inference import CheckpointConfig
 from trainer.config.setting import setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ExportConfig(CheckpointConfig):
     output: str = setting(
         "A .onnx file (needs the onnx extra) or a .safetensors file.", is_path=True

@@ -9,7 +9,7 @@ from trainer.config.inference import CheckpointConfig
 from trainer.config.setting import setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class FiltersConfig(CheckpointConfig):
     output: str = setting("The .png file to write.", is_path=True)
 

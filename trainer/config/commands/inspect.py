@@ -9,7 +9,7 @@ from trainer.config.data import DataConfig
 from trainer.config.setting import CommandConfig, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class InspectConfig(CommandConfig):
     data: DataConfig = setting("The data set: root (the one at data.root), demo or imagenette.")
     output: str | None = setting("Also draw a .png sheet of samples by class.", None, is_path=True)

@@ -10,7 +10,7 @@ from trainer.config.inference import InferenceConfig
 from trainer.config.setting import AT_LEAST_1, Range, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class NeighborsConfig(InferenceConfig):
     data: DataConfig = setting("The data set: root (the one at data.root), demo or imagenette.")
     images: list[str] = setting("The queries: a file, a folder or a glob; or [a,b].", is_path=True)

@@ -10,7 +10,7 @@ from trainer.config.data import DataConfig
 from trainer.config.setting import IMAGE_SIDE, CommandConfig, Range, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PackConfig(CommandConfig):
     data: DataConfig = setting("The data set: root (the one at data.root), demo or imagenette.")
     output: str = setting("The folder to write.", is_path=True)

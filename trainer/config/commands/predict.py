@@ -10,7 +10,7 @@ from trainer.config.inference import InferenceConfig, crops_setting
 from trainer.config.setting import AT_LEAST_1, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class PredictConfig(InferenceConfig):
     data: LoadingConfig = setting("How the images are loaded.")
     images: list[str] = setting("A file, a folder or a glob; or [a,b].", is_path=True)

@@ -9,7 +9,7 @@ from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import AT_LEAST_1, setting
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class SummaryConfig(TrainConfig):
     classes: int = setting("The width of the last layer.", allowed=AT_LEAST_1)
 

@@ -30,7 +30,7 @@ def _computation(description: str, default: Any, **details: Any) -> Any:
     return setting(description, default, affects=Affects.COMPUTATION, **details)
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig(RuntimeConfig):
     model: ModelConfig = setting("The network.")
     data: DataConfig = setting("The data set: root (the one at data.root), demo or imagenette.")
