@@ -1,5 +1,6 @@
 """Related images stay on one side of a split, and copies that were saved again are found."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -61,8 +62,8 @@ def patients():
 
 
 def patients_in_class_folders():
-    table = write_views(lambda label, subject, view: f"{label}/{view}{subject}.jpg")
-    write(Path("set/metadata.csv"), table)
+    table = write_views(lambda label, subject, view: f"train/{label}/{view}{subject}.jpg")
+    write(Path("set/info.csv"), re.sub(",(grade|a|b),", ",", table))
 
 
 def subjects_of(index):

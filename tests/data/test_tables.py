@@ -258,6 +258,7 @@ def test_columns_can_be_chosen_by_name_or_number(root):
     [
         (lines("", "{n}.jpg,{label}") + "0.jpg,cat\n", "line 7 gives train/0.jpg a second label"),
         (lines("9.jpg,cat\n", "{n}.jpg,{label}"), "line 1 lists 9.jpg, which is not in"),
+        (lines("id,kind\nlost,cat\n", "{n},{label}"), "line 2 lists lost, which is not in"),
         (lines("x9,cat\n", "{n},{label}"), "line 1 lists x9, which is not in"),
         (lines("", "{n}.jpg,{label}") + "other/1.jpg,cat\n", "line 7 lists other/1.jpg"),
         (lines("", "{n}.jpg,{label}").replace("dog", "dog,wolf", 1), "line 5 has more than"),

@@ -222,7 +222,8 @@ def test_an_old_pack_knows_only_its_validation_images(evaluate, old):
     assert evaluate(folder / "run", folder / "pack")["loss"] == pytest.approx(before["loss"])
     record = open_splits(DataConfig(root=str(folder / "pack"))).data_record
     on_files = select_images(DataConfig(root=str(folder / "d/train")), CLASSES, [record])
-    assert on_files.index.names() == load(folder / "run")["held_out"]
+    held_out = [name.replace(" (1)", "") for name in load(folder / "run")["held_out"]]
+    assert on_files.index.names() == sorted(held_out)  # of equal files, the shortest name
     with pytest.raises(UserError, match="cannot tell"):
         select_images(DataConfig(root=str(folder / "d/test")), CLASSES, [record])
 

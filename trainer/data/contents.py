@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -94,7 +95,9 @@ def repeats(contents: Contents) -> Mask:
 
 
 def hash_names(names: list[str], seed: int = 0) -> NDArray[np.uint64]:
-    hashes = (xxhash.xxh3_64_intdigest(os.fsencode(name), seed) for name in names)
+    encoding = sys.getfilesystemencoding()
+    encoded = (name.encode(encoding, "surrogateescape") for name in names)
+    hashes = (xxhash.xxh3_64_intdigest(name, seed) for name in encoded)
     return np.fromiter(hashes, np.uint64, len(names))
 
 

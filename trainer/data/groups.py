@@ -39,11 +39,15 @@ def find_groups(index: Index, setting: str, decoding: Decoding | None) -> Groups
     lines = []
     if setting != "none":
         names = index.names()
-        if any(".rf." in name for name in names):
+        if b".rf." in index.text.tobytes():
             sources = [match[1] if (match := _ROBOFLOW.search(name)) else "" for name in names]
             kinds["are Roboflow's copies of one photo"] = first_rows(_keys(sources))
-        subfolders, fewest = _subfolders(index, names)
+        folders = [name.rpartition("/")[0] for name in names]
+        inside, fewest = _subfolders(index, folders)
         if setting == "folder" or fewest >= FEWEST_SUBFOLDERS:
+            subfolders = [
+                inside[place] for place in zip(index.labels.tolist(), folders, strict=True)
+            ]
             kinds["share a subfolder"] = first_rows(_keys(subfolders))
         elif fewest > 1:
             lines.append("groups: data.group=folder would keep each subfolder of a class together")
@@ -94,32 +98,30 @@ def _keys(names: list[str]) -> Contents:
     return hash_names(names) * np.array(list(map(bool, names)))
 
 
-def _subfolders(index: Index, names: list[str]) -> tuple[list[str], int]:
-    """Each image's subfolder within its class, or "", and the fewest that a class has.
+def _subfolders(index: Index, folders: list[str]) -> tuple[dict[tuple[int, str], str], int]:
+    """A label and a folder -> its subfolder of the class, or ""; and the fewest that a class has.
 
     Subfolders of one name count as one, since a patient may have images in two classes.
     """
-    if index.storage in ("tar", "parquet"):
-        names = [name.rpartition(".parquet/")[2].rpartition(".tar/")[2] for name in names]
-    places = list(
-        zip(index.labels.tolist(), (name.rpartition("/")[0] for name in names), strict=True)
-    )
     by_class = defaultdict(list)
-    for label, folder in set(places):
+    for label, folder in set(zip(index.labels.tolist(), folders, strict=True)):
         by_class[label].append(folder)
     inside: dict[tuple[int, str], str] = {}
     counts = []
-    for label, folders in by_class.items():
-        top = os.path.commonpath(folders)
-        is_own = class_key(os.path.basename(top)) == class_key(index.classes[label])
-        if len(folders) == 1 and not is_own:
+    for label, own in by_class.items():
+        top = os.path.commonpath(own)
+        is_named = class_key(os.path.basename(top)) == class_key(index.classes[label])
+        if len(own) == 1 and not is_named:
             top = os.path.dirname(top)
-        found = {(label, at): at[len(top) :].strip("/").partition("/")[0] for at in folders}
+        found = {(label, at): at[len(top) :].strip("/").partition("/")[0] for at in own}
         inside |= found
         counts.append(len(set(found.values()) - {""}))
-    # A label file's images may be spread over folders that all its classes share.
-    is_shared = len({folder for _, folder in inside}) < len(inside) or index.storage == "parquet"
-    return [inside[place] for place in places], 0 if is_shared else min(counts)
+    # Shards, and the folders that a label file's classes share, say nothing of the subject.
+    is_shared = len({folder for _, folder in inside}) < len(inside) or index.storage in (
+        "tar",
+        "parquet",
+    )
+    return inside, 0 if is_shared else min(counts)
 
 
 def _describe(kinds: dict[str, Rows]) -> Iterator[str]:

@@ -36,6 +36,7 @@ ROW = np.dtype(
 # How many evenly spaced images `fingerprint` measures, and how many it reads.
 MEASURED = 50_000
 READ = 256
+_NO_SUBJECT = ("na", "n/a", "nan", "null", "none", "unknown", "-1")
 _ARRAYS = ("table", "text", "subjects")
 
 
@@ -79,7 +80,7 @@ class Index:
         archives: dict[str, int] = {}
         subjects: dict[int, int] = {}
         for name, label, archive, offset, size, subject in entries:
-            if subject:
+            if subject and subject.lower() not in _NO_SUBJECT:
                 subjects[len(values) // 6] = xxhash.xxh3_64_intdigest(ascii(subject).encode())
             encoded = name.encode(encoding, "surrogateescape")
             number = labels.setdefault(label, len(labels))
@@ -125,6 +126,10 @@ class Index:
         text = self.text.data
         table = self.table[rows]
         spans = zip(table["name_at"].tolist(), table["name_size"].tolist(), strict=True)
+        # Decoding all the names at once is four times as fast, if most of them are wanted.
+        if 4 * len(table) > len(self.table) > 1000 and self.text.max() < 128:
+            whole = str(text, "ascii")
+            return [whole[at : at + size] for at, size in spans]
         return [os.fsdecode(bytes(text[at : at + size])) for at, size in spans]
 
     def locations(self, rows: Rows) -> list[Location]:

@@ -143,7 +143,7 @@ class Columns:
         if not declared and self.one_hot:
             self._check_one_mark(data)
             return self.one_hot
-        candidates = list(declared) or self.headed(LABEL) or self._plausible()
+        candidates = list(declared) or self.headed(LABEL) or self._plausible(data, bool(folders))
         if folders:
             candidates = [at for at in self.agreeing(folders) if at in candidates] or candidates
         if all(same_groups(self.cells(at), self.cells(candidates[0])) for at in candidates[1:]):
@@ -164,12 +164,13 @@ class Columns:
 
     @cached_property
     def one_hot(self) -> list[int]:
-        """Columns of 0 and 1, whose headers are classes, if they mark most rows."""
+        """Columns of 0 and 1, whose headers are classes, if they mark most rows or one twice."""
         flags = [at for at in self.others if self.header[at] and self._holds_marks(at)]
         if len(flags) < 2 or not set(self.headed(LABEL)) <= set(flags):
             return []
         rows = self._marked_rows(flags)
-        return flags if 2 * sum(map(bool, rows)) > len(rows) else []
+        mark_most = 2 * sum(map(bool, rows)) > len(rows)
+        return flags if mark_most or any("|" in marked for marked in rows) else []
 
     def _holds_marks(self, column: int) -> bool:
         """A stray cell is reported when its row is read, and must not hide the whole class."""
@@ -193,9 +194,14 @@ class Columns:
                     [{"labels": "exact"}, *answers("label_column", self.header, self.others)],
                 )
 
-    def _plausible(self) -> list[int]:
+    def _plausible(self, data: DataConfig, has_folders: bool) -> list[int]:
         """Not row numbers, sizes, boxes, captions, subjects, or the same value throughout."""
         others = [at for at in self.others if at not in self.headed(_NOT_LABEL)]
+        subjects = [
+            at for at in others if at in self.headed(_SUBJECT) or self.header[at] == data.group
+        ]
+        if has_folders:
+            others = [at for at in others if at not in subjects]
         if len(self.header) == 2 or (len(others) == 1 and not any(self.header)):
             return others
         if not any(self.header) and len(others) > 4 and all(map(self._is_numeric, others[-4:])):
@@ -203,9 +209,11 @@ class Columns:
         repeating = [at for at in others if 1 < len(self.values(at)) < len(self.cells(at))]
         # Measurements come last, so that they are refused by name.
         measured = [at for at in others if self._is_numeric(at) and "." in "".join(self.values(at))]
-        return [at for at in repeating if at not in self.headed(_SUBJECT)] or repeating or measured
+        return [at for at in repeating if at not in subjects] or repeating or measured
 
-    def group(self, data: DataConfig, label: Sequence[int], notes: list[str]) -> int | None:
+    def group(
+        self, data: DataConfig, labels: Callable[[], Sequence[str]], notes: list[str]
+    ) -> int | None:
         """The column whose equal cells must stay on one side of a split."""
         if data.group not in ("auto", "none", "folder"):
             return position(self.where, self.header, "group", data.group)
@@ -213,7 +221,7 @@ class Columns:
         # A patient holds studies and lesions, so the column with the fewest values goes first.
         for at in sorted(named, key=lambda at: len(self.values(at))):
             count = len(self.values(at))
-            is_label = any(same_groups(self.cells(at), self.cells(other)) for other in label)
+            is_label = same_groups(self.cells(at), labels())
             if data.group == "none" or is_label or count in (0, 1, len(self.cells(at))):
                 continue
             if count >= FEWEST_SUBJECTS:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import has_magic
 from pathlib import Path
@@ -64,6 +65,7 @@ def guess(trees: Trees, root: Path | None, data: DataConfig, needs_train: bool) 
         found = (_beside_train(context, start, places["train"]) if root else {}) | found
     elif root:
         found = _searched(context, start, bool(found)) | found
+    found = _with_subjects(context, start, found) if root else found
     _check_columns(context, found)
     found = _kept_apart({split: found[split] for split in SPLITS if split in found})
     _check_exclude(trees, found, data)
@@ -220,6 +222,24 @@ def _searched(context: Context, start: str, has_given: bool) -> Description:
     )
 
 
+def _with_subjects(context: Context, start: str, found: Description) -> Description:
+    """Class folders need no label file, but one beside them may say whose each image is."""
+    train = found.get("train")
+    if not train or train.reader != "folders" or train.root != str(context.tree.root):
+        return found
+    for path in dict.fromkeys([*sorted(context.opened), *nearby(context, start)]):
+        with suppress(UserError):
+            listing = _listing(context, start, path, "train")
+            if listing and (option := listing.subjects()):
+                context.reasons.pop(path, None)
+                return found | {
+                    split: replace(spec, options=spec.options | option)
+                    for split, spec in found.items()
+                    if (spec.reader, spec.root) == (train.reader, train.root)
+                }
+    return found
+
+
 def _check_exclude(trees: Trees, found: Description, data: DataConfig) -> None:
     """A misspelt name would leave its images in."""
     for at, pattern in enumerate(data.exclude or ()):
@@ -241,10 +261,13 @@ def _check_columns(context: Context, found: Description) -> None:
     keys = {
         "image_column": data.image_column is not None,
         "label_column": data.label_column is not None and not is_level,
-        "group": data.group not in ("auto", "none", "folder"),
+        "group": data.group not in ("auto", "none", "folder")
+        and "subjects" not in next(iter(found.values())).options,
     }
     for key in filter(keys.get, keys):
-        raise UserError(f"data.{key} names a column, but the data has no label file; remove it")
+        raise UserError(
+            f"data.{key} names a column, but the data has no label file with it; remove it"
+        )
 
 
 def _kept_apart(found: Description) -> Description:

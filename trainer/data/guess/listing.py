@@ -76,9 +76,12 @@ def open_listing(context: Context, scope: str, path: str, split: str | None) -> 
     places = _places(context, scope, path, [split])
     first_cells = re.split(r'[,;\t"]', lines[0][1]) if lines else []
     is_named |= any(is_headed(LABEL, cell) for cell in first_cells)
-    if not is_named and tree.count(scope, SEARCHED_IMAGES) == SEARCHED_IMAGES:
-        places["search"] = []
-    shape = find_shape(tree.root / path, lines, Locator(tree, **places), data.image_column)
+    # Following paths is quick, while a search lists every image.
+    locators = [Locator(tree, **places | {"search": []})]
+    if is_named or tree.count(scope, SEARCHED_IMAGES) < SEARCHED_IMAGES:
+        locators.append(Locator(tree, **places))
+    shape = find_shape(tree.root / path, lines, locators, data.image_column)
+    del lines  # A large file is parsed again, and must not be held twice.
     listing = Listing(context, path, split, shape | places) if shape else None
     return listing if listing and listing.folders else None
 
@@ -183,6 +186,16 @@ class Listing:
             return False
         return not same_groups(self._labels(self.label), self.folder_classes)
 
+    def subjects(self) -> Options | None:
+        """The option with which class folders take their images' subjects from this file."""
+        data, notes = self.context.data, self.context.notes
+        group = (
+            self.columns.group(data, lambda: self._labels([]), notes)
+            if self.folder_classes
+            else None
+        )
+        return None if group is None else {"subjects": [self.path, self.options, group]}
+
     def spec(self, **options: Any) -> SplitSpec:
         context, label = self.context, self.label if self.has_labels() else []
         options = self.options | {"label": label} | options
@@ -194,7 +207,7 @@ class Listing:
             context.notes.append(f"the labels are column {name}; data.label_column picks another")
         lead = context.lead.table.options if context.lead.table else None
         if lead is None or lead["header"] == options["header"]:
-            group = self.columns.group(context.data, chosen, context.notes)
+            group = self.columns.group(context.data, lambda: self._labels(label), context.notes)
             options |= {} if group is None else {"group": group}
         places = options.get("within") or sorted(self.folders)
         if len(places) > 10:

@@ -200,13 +200,15 @@ class NamedSplits:
         is_labelled = any(is_inside(min(listing.folders), holder) for holder in holders)
         if not listing.claims_labels() and (is_labelled or is_output(listing.path)):
             return False
+        if not listing.folder_classes and not listing.has_labels():
+            context.reasons[listing.path] = "it has no labels; data.label_column names their column"
+            return False
         if listing.columns.split is not None and not is_labelled:
-            return listing.has_labels() or bool(listing.folder_classes)
+            return True
         if not listing.folder_classes or context.data.label_column:
             return listing.has_labels() and (not is_labelled or bool(context.data.label_column))
         if not listing.contradicts_folders():
-            # The folders need no file, but a column of patients must not be lost.
-            return "group" in listing.spec().options and not is_labelled
+            return False
         split = listing.split or "train"
         holder = found[split].paths[0] if split in found else os.path.commonpath(listing.folders)
         raise Question(

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from trainer.data.guess import columns, words
@@ -21,18 +22,18 @@ PROBED_ROWS = 24
 
 
 def find_shape(
-    where: Path, lines: list[Line], locator: Locator, image_column: str | None
+    where: Path, lines: list[Line], locators: list[Locator], image_column: str | None
 ) -> Options | None:
     """The options that parse the file. None if it names no images."""
     if where.suffix.lower() != ".jsonl":
         lines = lines[:FIRST_LINES] + lines[FIRST_LINES :: 1 + len(lines) // PARSED_LINES]
     tried = []
-    for dialect in _dialects(where, lines):
+    for locator, dialect in product(locators, _dialects(where, lines)):
         rows = list(parse(where, lines, dialect))
-        tried.append((*_naming_images(rows, locator), dialect, rows))
+        tried.append((*_naming_images(rows, locator), dialect, rows, locator))
         if tried[-1][0] >= 0.5:
             break
-    share, candidates, dialect, rows = max(tried, key=lambda trial: trial[0])
+    share, candidates, dialect, rows, locator = max(tried, key=lambda trial: trial[0])
     if not candidates:
         return None
     # A number in any text may happen to be an image's id, but a file name is no accident.
@@ -87,8 +88,10 @@ def _naming_images(rows: list[Row], locator: Locator) -> tuple[float, list[int]]
 
 def _first_data_row(rows: list[Row], image: int, locator: Locator) -> int:
     """Past titles and the header, but not past a row whose image is missing."""
+    is_past_header = False
     for at, (_, cells) in enumerate(rows[:FIRST_LINES]):
         name = _cell(cells, image)
+        is_past_header |= is_headed(IMAGE, name)
         if not name or is_headed(IMAGE, name):
             continue
         below = [row for _, row in rows[at + 1 :] if row != cells]
@@ -96,7 +99,8 @@ def _first_data_row(rows: list[Row], image: int, locator: Locator) -> int:
             cell and any(cell == _cell(row, column) for row in below)
             for column, cell in enumerate(cells)
         )
-        is_like_data = MENTIONS_IMAGE.search(name) or (repeats and re.search(r"\d", name))
+        may_be_id = is_past_header or re.search(r"\d", name)
+        is_like_data = MENTIONS_IMAGE.search(name) or (repeats and may_be_id)
         if locator.find(name) or (is_like_data and not cells[0].startswith("#")):
             return at
     return min(FIRST_LINES, len(rows) - 1)

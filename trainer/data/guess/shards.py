@@ -44,7 +44,7 @@ def describe(context: Context, scope: str, paths: list[str], split: str | None) 
         others = [other for other in table.header if columns.is_headed(columns.LABEL, other)]
         spec.options["label"] = [name, *([] if context.data.label_column else others)]
     if split in ("train", None):
-        group = table.group(context.data, label, context.notes)
+        group = table.group(context.data, lambda: table.cells(label[0]), context.notes)
         spec.options.update({} if group is None else {"group": table.header[group]})
     if split or table.split is None:
         return {split or "train": spec}

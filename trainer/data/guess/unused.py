@@ -44,7 +44,7 @@ def unused(context: Context, start: str, specs: Iterable[SplitSpec]) -> list[str
     """
     tree = context.tree
     used, holders, listed = _accounted_for(tree, specs)
-    partly_used = {*used, *holders, *{os.path.dirname(path) + "/" for path in listed}}
+    partly_used = {*used, *holders, *{path[: path.rfind("/") + 1] for path in listed}}
     above = {path[:at] for path in partly_used for at, letter in enumerate(path) if letter == "/"}
     reasons = _unused_files(context, start)
     loose: list[str] = []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 _SUFFIX = re.compile(r"\.(zip|tar|parquet|csv|tsv|txt|jsonl?|xlsx?|ods|mat)$", re.IGNORECASE)
@@ -29,15 +30,12 @@ _DATA_SET = _any_of("data dataset datasets database db sets augmented preprocess
 _LABELS = _any_of(
     "label labels imagelabels metadata annotation annotations classes truth groundtruth gt"
 )
-_MASKS = _any_of("masks trimaps segmentations annotations ground truth")
+_MASKS = _any_of("mask masks trimap trimaps segmentation segmentations annotations gt truth")
 # The short list. Among class folders, such a name raises a question.
-_DOUBTFUL = (
-    _CONTAINER
-    | _MASKS - {"ground", "truth"}
-    | _any_of(
-        "doc docs documentation src scripts notebooks assets figs figures plots example examples "
-        "sample samples results output outputs predictions unsorted venv node modules"
-    )
+_DOUBTFUL = _CONTAINER | _any_of(
+    "doc docs documentation src scripts notebooks assets figs figures plots example examples "
+    "sample samples results output outputs predictions eval evaluation unsorted venv node modules "
+    "masks trimaps segmentations annotations"
 )
 
 
@@ -47,7 +45,7 @@ def stem(name: str) -> str:
 
 
 def words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(stem(name))]
+    return [word.lower() for word in _WORD.findall(normalize("NFKC", stem(name)))]
 
 
 def _split_words(name: str) -> set[str | None]:
@@ -104,10 +102,12 @@ def subject(name: str) -> tuple[str, ...]:
 
 
 def names_unlabelled_split(name: str) -> bool:
-    """If the folder is flat. `valid` and `Dev` are often the names of classes."""
+    """If the folder is flat. `valid`, `Dev` and `evaluation` may well be the names of classes."""
     if subject(name):
         return subject(name) in (("unlabeled",), ("unlabelled",), ("pred",))
-    return split_of(name) in ("val", "test") and {"valid", "dev"}.isdisjoint(words(name))
+    return split_of(name) in ("val", "test") and {"valid", "dev", "eval", "evaluation"}.isdisjoint(
+        words(name)
+    )
 
 
 def _consists_of(name: str, known: frozenset[str]) -> bool:
@@ -134,7 +134,7 @@ def says_data_set(name: str) -> bool:
 
 
 def says_masks(name: str) -> bool:
-    return not (_MASKS | {"mask", "gt", "segmentation"}).isdisjoint(words(name))
+    return not _MASKS.isdisjoint(words(name))
 
 
 def says_labels(name: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from trainer.data.index import Entry, Index
 from trainer.data.readers.spec import SplitSpec, folder_class, name_prefix
+from trainer.data.readers.table import read_table
 from trainer.data.readers.tree import Tree, join
 from trainer.data.wording import counted, some
 
@@ -21,12 +22,19 @@ def places(tree: Tree, spec: SplitSpec) -> Iterator[str]:
 
 def read(tree: Tree, spec: SplitSpec) -> Index:
     classes = {place: folder_class(place, spec.options["levels"]) for place in places(tree, spec)}
+    subjects = {}
+    if "subjects" in spec.options:
+        path, options, column = spec.options["subjects"]
+        table = read_table(tree, path, options)
+        subjects = dict(zip(table.paths, table.columns[column], strict=True))
     entries = (
         Entry(f"{place}/{name}", label)
         for place, label in classes.items()
         if label
         for name in tree.children(place).images
     )
+    if subjects:
+        entries = (entry._replace(subject=subjects.get(entry.name, "")) for entry in entries)
     index = tree.index(spec.options.get("layout", "class folders"), entries)
     loose, others, filled = [], [], set()
     for place, label in classes.items():

@@ -1,8 +1,6 @@
 """A label file: a row for each image."""
 
-import os
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -44,9 +42,10 @@ def _parse_table(tree: Tree, path: str, options: Options) -> Table:
     header, image, dialect = options["header"], options["image"], options["dialect"]
     locator = Locator(tree, options["scope"], options["bases"], options["search"])
     where, width = tree.root / path, len(header)
-    table = Table([], [[] for _ in header], [], {})
+    table = Table([], [], [], {})
+    all_cells: list[str] = []
     for line, cells in parse(where, read_lines(tree, path), dialect):
-        extra = cells[width:]
+        is_too_wide = len(cells) > width and any(cells[width:])
         if len(cells) != width:
             cells = (cells + [""] * width)[:width]
         if line < options["first_line"] or cells == header:  # Files that were joined repeat it.
@@ -54,24 +53,23 @@ def _parse_table(tree: Tree, path: str, options: Options) -> Table:
         found = locator.find(cells[image], cells)
         if not found and _NOT_DATA.match(cells[0]):
             continue
-        if any(extra):
+        if is_too_wide:
             raise UserError(
                 f"{where} line {line} has more than the {width} cells of the other lines; "
                 "put quotes round a cell that holds the separator"
             )
-        for column, cell in zip(table.columns, cells, strict=True):
-            if "\n" in cell and _holds_rows(cell, dialect, image, locator):
-                raise UserError(f"{where} line {line} opens a quote and does not close it")
-            column.append(sys.intern(cell) if len(cell) < 12 else cell)
+        if "\n" in "".join(cells) and _holds_rows(cells, dialect, image, locator):
+            raise UserError(f"{where} line {line} opens a quote and does not close it")
         if len(found) != 1:
             table.errors[len(table.lines)] = _unmatched(where, line, cells[image], found)
         table.lines.append(line)
         table.paths.append(found[0] if found else "")
-    return table
+        all_cells += cells
+    return table._replace(columns=[all_cells[at::width] for at in range(width)])
 
 
-def _holds_rows(cell: str, separator: str, image: int, locator: Locator) -> bool:
-    rows = (line.split(separator) for line in cell.split("\n")[1:])
+def _holds_rows(cells: list[str], separator: str, image: int, locator: Locator) -> bool:
+    rows = (line.split(separator) for cell in cells for line in cell.split("\n")[1:])
     return any(len(row) > max(1, image) and locator.find(row[image].strip('" ')) for row in rows)
 
 
@@ -116,7 +114,8 @@ def labels(table: Table, options: Options) -> list[str | None]:
     if columns == "prefix":
         return list(map(name_prefix, table.paths))
     if not columns:
-        return [folder_class(os.path.dirname(path), options["levels"]) for path in table.paths]
+        class_of = cache(lambda folder: folder_class(folder, options["levels"]))
+        return [class_of(path.rpartition("/")[0]) for path in table.paths]
     if len(columns) == 1:
         return list(map(cache(cleaned), table.columns[columns[0]]))
     header = [options["header"][at] for at in columns]
@@ -135,7 +134,7 @@ def read(tree: Tree, spec: SplitSpec) -> Index:
         raise UserError(errors[0])
     found = _one_label_each(tree.root / path, table, rows, options)
     subjects = table.columns[options["group"]] if "group" in options else [""] * len(table.paths)
-    entries = (Entry(table.paths[row], label, subject=subjects[row]) for row, label in found)
+    entries = (Entry(table.paths[row], label, "", 0, 0, subjects[row]) for row, label in found)
     index = tree.index(f"label file {path}", entries)
     return replace(index, numbering=_numbering(index, options))
 
@@ -151,14 +150,15 @@ def _one_label_each(
         path, label = table.paths[row], cells[row]
         if label is None:
             raise UserError(f"{where} line {table.lines[row]} has a mark other than 0 or 1")
-        if label and first.setdefault(path, label) != label:
+        before = first.setdefault(path, label) if label else label
+        if before != label and before.lower() != label.lower():
             if not options.get("combine"):
                 raise UserError(
                     f"{where} line {table.lines[row]} gives {path} a second label, and multi-label "
                     "data cannot be trained on; keep one, or pass data.labels=exact to make each "
                     "combination a class"
                 )
-            several.setdefault(path, {first[path]}).add(label)
+            several.setdefault(path, {before}).add(label)
     for row in rows:
         path = table.paths[row]
         yield row, "|".join(sorted(several[path])) if path in several else cells[row] or ""
