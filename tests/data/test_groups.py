@@ -174,6 +174,13 @@ def test_a_training_image_that_was_saved_again_is_a_copy(own_split, compared_all
     assert_copies(opened.val, opened.val_copies)
 
 
+def test_a_pack_remembers_them(own_split, trainer, monkeypatch):
+    trainer("pack", "data.root=set", "output=pack", "data.workers=0")
+    monkeypatch.setattr(duplicates, "SEARCH_LIMIT", 1)
+    opened = open_splits(DataConfig(root="pack"))
+    assert_copies(opened.val, opened.val_copies)
+
+
 def test_eval_finds_them_while_the_training_images_are_at_hand(own_split, capsys):
     Path("set/val").rename("new")
     record = open_splits(replace(own_split, holdout=0.01)).data_record

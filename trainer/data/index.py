@@ -64,6 +64,8 @@ class Index:
     notes: list[str] = field(default_factory=list)
     # In parquet files, the column of the images' bytes.
     column: str = ""
+    # For a pack's validation split, the hashes of its images that copy training images.
+    copies: list[int] | None = None
     # Each row's hashed `Entry.subject`, or 0 if it has none. None if no row has one.
     subjects: NDArray[np.uint64] | None = None
     # Each row's content hash, where they are wanted. A loader fills in any that is 0.

@@ -3,7 +3,6 @@
 import base64
 import os
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,19 +18,15 @@ _ARRAYS = {"trained": "<u8", "validated": "<u8", "copies": "<u8"}
 _ARRAYS |= {"held_out": "<i8", "left_out": "<i8"}
 
 
-_no_hashes = partial(np.empty, 0, np.uint64)
-_no_rows = partial(np.empty, 0, np.int64)
-
-
 @dataclass(frozen=True, eq=False)
 class DataRecord:
     """The default describes weights from elsewhere, which have seen none of the user's images."""
 
     # The content hashes of what the weights learnt from, through `init=` and teachers too.
-    trained: Contents = field(default_factory=_no_hashes)
-    validated: Contents = field(default_factory=_no_hashes)
+    trained: Contents = field(default_factory=lambda: np.empty(0, np.uint64))
+    validated: Contents = field(default_factory=lambda: np.empty(0, np.uint64))
     # The validation images that choose no checkpoint, because they copy training images.
-    copies: Contents = field(default_factory=_no_hashes)
+    copies: Contents = field(default_factory=lambda: np.empty(0, np.uint64))
     # False if the weights may have been trained on other images too.
     complete: bool = True
     # Where the training images were, from `place_of`.
@@ -42,8 +37,8 @@ class DataRecord:
     root: str = ""
     settings: str = ""
     # The rows of the training split that were set aside for validation, and as a fold.
-    held_out: Rows = field(default_factory=_no_rows)
-    left_out: Rows = field(default_factory=_no_rows)
+    held_out: Rows = field(default_factory=lambda: np.empty(0, np.int64))
+    left_out: Rows = field(default_factory=lambda: np.empty(0, np.int64))
     fingerprint: str = ""
 
     def for_export(self) -> Self:

@@ -193,6 +193,8 @@ def _training_images(record: DataRecord, data: DataConfig, known: list[str]) -> 
                 dataset = read_dataset(DataConfig(root=record.root), record.description)
             else:
                 dataset = find_dataset(data, ("train",), known)
+            if len(dataset.splits["train"]) > 2 * duplicates.SEARCH_LIMIT:  # It is another set.
+                continue
             index = contents.with_hashes(dataset.splits["train"])
             if (rows := among(contents.known(index), record.trained)).any():
                 return index.select(rows)

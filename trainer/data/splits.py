@@ -115,7 +115,8 @@ def open_for_packing(data: DataConfig) -> dict[str, Index]:
     if "train" not in dataset.splits:
         return dataset.splits
     splits = _chosen(data, hashed(dataset, at_any_size=True), np.inf)
-    found = dataset.splits | {"train": splits.train, "val": splits.val}
+    val = replace(splits.val, copies=splits.data_record.copies.tolist())
+    found = dataset.splits | {"train": splits.train, "val": val}
     return {name: found[name] for name in SPLITS if found.get(name)}
 
 
@@ -184,11 +185,14 @@ def _chosen(
     seed: int = 0,
 ) -> Splits:
     whole, given = dataset.splits["train"], dataset.splits.get("val")
-    is_searched = whole.hashes is not None and len(whole) + len(given or ()) <= search_limit
+    needs_groups = fold is not None or not given
+    needs_copies = given is not None and given.copies is None and not given.held_out
+    is_small = whole.hashes is not None and len(whole) + len(given or ()) <= search_limit
+    is_searched = is_small and (needs_groups or needs_copies)
     decoding = measure_decoding(whole, data.alpha) if is_searched else None
     rows = np.arange(len(whole))
     held_out = left_out = rows[:0]
-    if fold is not None or not given:
+    if needs_groups:
         groups, lines = find_groups(whole, data.group, decoding)
         for line in lines:
             say(line)
@@ -198,24 +202,21 @@ def _chosen(
         if not given:
             held_out = rows[strata.held_out(whole.select(rows), data.holdout, groups[rows])]
     splits = divided(data, dataset, held_out, left_out)
-    if decoding and given:
-        _add_resaved_copies(splits, decoding)
+    record = splits.data_record
+    resaved = np.array(splits.val.copies or [], np.uint64)
+    if decoding and needs_copies:
+        resaved = record.validated[duplicates.copies_among(splits.val, splits.train, decoding)]
+    splits.data_record = replace(record, copies=contents.union(record.copies, resaved))
     for line in _describe(splits, data.holdout):
         say(line)
-    if not is_searched:
+    if not is_small and (needs_groups or needs_copies):
         kind = "copies and near-duplicates" if splits.grows else "near-duplicates"
         limit = HASHED_AT_START if splits.grows else duplicates.SEARCH_LIMIT
         say(
             f"copies: {kind} are not looked for above {limit:,} files; `trainer inspect` finds "
-            "them, and `trainer pack` keeps them on one side of a share that it holds out"
+            "them, and `trainer pack` keeps them out of the score"
         )
     return splits
-
-
-def _add_resaved_copies(splits: Splits, decoding: Decoding) -> None:
-    record = splits.data_record
-    resaved = record.validated[duplicates.copies_among(splits.val, splits.train, decoding)]
-    splits.data_record = replace(record, copies=contents.union(record.copies, resaved))
 
 
 def _restored(data: DataConfig, record: DataRecord) -> Splits:

@@ -77,7 +77,7 @@ def open_listing(context: Context, scope: str, path: str, split: str | None) -> 
     first_cells = re.split(r'[,;\t"]', lines[0][1]) if lines else []
     is_named |= any(is_headed(LABEL, cell) for cell in first_cells)
     # Following paths is quick, while a search lists every image.
-    locators = [Locator(tree, **places | {"search": []})]
+    locators = [Locator(tree, scope, places["bases"], [])]
     if is_named or tree.count(scope, SEARCHED_IMAGES) < SEARCHED_IMAGES:
         locators.append(Locator(tree, **places))
     shape = find_shape(tree.root / path, lines, locators, data.image_column)

@@ -256,7 +256,8 @@ class Tree:
         if self.exclude:
             found = list(entries)
             entries = [entry for entry in found if not self.is_excluded(entry.name)]
-            if excluded := len(found) - len(entries):
+            excluded = len(found) - len(entries)
+            if excluded or self._globs:  # A count of 0 shows that a pattern was mistyped.
                 notes.append(f"data.exclude leaves out {counted(excluded, 'image')}")
         if storage == "file" and self._zipped:
             return self._zip_index(layout, entries).noted(*notes)
