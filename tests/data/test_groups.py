@@ -1,5 +1,6 @@
 """Related images stay on one side of a split, and copies that were saved again are found."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -61,8 +62,8 @@ def patients():
 
 
 def patients_in_class_folders():
-    table = write_views(lambda label, subject, view: f"{label}/{view}{subject}.jpg")
-    write(Path("set/metadata.csv"), table)
+    table = write_views(lambda label, subject, view: f"train/{label}/{view}{subject}.jpg")
+    write(Path("set/info.csv"), re.sub(",(grade|a|b),", ",", table))
 
 
 def subjects_of(index):
@@ -170,6 +171,13 @@ def test_a_training_image_that_was_saved_again_is_a_copy(own_split, compared_all
     monkeypatch.setattr(duplicates, "COMPARED_ALL", compared_all)
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
     opened = open_splits(own_split)
+    assert_copies(opened.val, opened.val_copies)
+
+
+def test_a_pack_remembers_them(own_split, trainer, monkeypatch):
+    trainer("pack", "data.root=set", "output=pack", "data.workers=0")
+    monkeypatch.setattr(duplicates, "SEARCH_LIMIT", 1)
+    opened = open_splits(DataConfig(root="pack"))
     assert_copies(opened.val, opened.val_copies)
 
 

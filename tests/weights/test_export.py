@@ -105,7 +105,7 @@ def test_an_export_keeps_its_whole_preprocessing(finished_run, new):
     assert exported.preprocessing.as_dict() == weights.preprocessing.as_dict()
     assert (exported.model, exported.data_record) == (weights.model, weights.data_record)
     with safetensors.safe_open("a.safetensors", "pt") as file:
-        assert file.metadata()["trainer_format"] == "2"
+        assert file.metadata()["trainer_format"] == "3"
 
 
 def test_an_export_knows_its_held_out_images_but_not_their_names(trainer):
@@ -123,24 +123,19 @@ def test_an_export_knows_its_held_out_images_but_not_their_names(trainer):
 RELEASED = """
 import sys
 from trainer import cli
-photos, newer, *tiny = sys.argv[1:]
+photos, *tiny = sys.argv[1:]
 for words in (
     [*tiny, "epochs=1", f"data.root={photos}", "output=old"],
     ["export", "checkpoint=old", "output=old.safetensors"],
     ["predict", "checkpoint=old", f"images={photos}/val"],
-    ["predict", f"checkpoint={newer}", f"images={photos}/val"],
 ):
     cli.run([*words, "json=true"])
 """
 
 
-def test_files_pass_between_this_version_and_the_released_one(
-    trainer, released, photos, finished_run
-):
-    trainer("export", f"checkpoint={finished_run}", "output=new.safetensors")
-    printed = released.python(RELEASED, photos, "new.safetensors", *TINY)
-    *_, old, new = map(json.loads, printed.splitlines())
-    for name, expected in (("old", old), ("old.safetensors", old), ("new.safetensors", new)):
+def test_a_released_versions_run_and_export_give_its_own_answers(trainer, each_release, photos):
+    expected = json.loads(each_release.python(RELEASED, photos, *TINY).splitlines()[-1])
+    for name in ("old", "old.safetensors"):
         got = trainer("predict", f"checkpoint={name}", f"images={photos}/val")
         for row, wanted in zip(got, expected, strict=True):
             assert row["classes"] == wanted["classes"]

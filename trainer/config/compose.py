@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from trainer.config.groups import Defaults, defaults, interpolated
 from trainer.config.jobs import jobs_of
 from trainer.config.overrides import Layer, Removed, as_layer, overlaid
 from trainer.config.schema import AUTO, FIELDS, SCHEMAS
-from trainer.config.setting import Job, Request, as_dict, nested
+from trainer.config.setting import Job, Request, as_dict, group_class, nested
 from trainer.config.unused import refuse_unused
 from trainer.config.yaml_text import literal, unescaped
 from trainer.system.errors import UserError
@@ -49,8 +49,7 @@ def compose_jobs(jobs: Sequence[Job]) -> list[Any]:
     composed = [_compose(job) for job in jobs]
     configs = [config for config, _ in composed]
     refuse_unused(composed)
-    _separate_outputs(configs)
-    return configs
+    return _with_separate_outputs(configs)
 
 
 def with_implied(config: Any, implied: Mapping[str, Any]) -> Any:
@@ -119,13 +118,23 @@ def _typed(job: Job) -> tuple[DictConfig, Request, dict[str, Any]]:
     offered = [key for key in AUTO[job.command] if key.rpartition(".")[0] in groups]
     auto = [key for key in offered if values.get(key) in ("auto", None)]
     values = {key: value for key, value in values.items() if key not in auto}
-    typed: Any = OmegaConf.merge(
-        OmegaConf.structured(SCHEMAS[job.command]), literal(nested(values))
-    )
+    typed = _filled(SCHEMAS[job.command], literal(nested(values)))
     keys = list(_with_options(asked, base, job.typed))
     if registered_options("augment", asked.get("augment")) is not None:
         keys.append("augment.policy")
     return typed, Request(tuple(keys), base.choices, tuple(auto), job), base.values | job.implied
+
+
+def _filled(schema: Any, values: Mapping[str, Any]) -> DictConfig:
+    """OmegaConf checks each value's type. It cannot merge into a frozen class by itself."""
+    typed = OmegaConf.structured(schema)
+    OmegaConf.set_readonly(typed, False)
+    for member in fields(schema):
+        if (group := group_class(member.type)) and isinstance(values.get(member.name), dict):
+            typed[member.name] = OmegaConf.structured(group)
+            OmegaConf.set_readonly(typed[member.name], False)
+    typed.merge_with(values)
+    return typed
 
 
 def _option(group: str, option: object) -> str:
@@ -157,7 +166,7 @@ def _check_key(command: str, key: str, base: Defaults) -> None:
         raise UserError(_explain_unknown(command, key, short))
 
 
-def _separate_outputs(configs: list[Any]) -> None:
+def _with_separate_outputs(configs: list[Any]) -> list[Any]:
     """Number the jobs of a sweep that would otherwise share an output."""
     resumed = [
         Path(config.resume).resolve() for config in configs if getattr(config, "resume", None)
@@ -173,7 +182,8 @@ def _separate_outputs(configs: list[Any]) -> None:
             path = Path(output)
             is_file = path.suffix[1:].isalpha()
             numbered = path.with_stem(f"{path.stem}-{number}") if is_file else path / str(number)
-            config.output = str(numbered)
+            configs[number] = replace(config, output=str(numbered))
+    return configs
 
 
 @contextmanager

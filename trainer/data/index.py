@@ -36,6 +36,7 @@ ROW = np.dtype(
 # How many evenly spaced images `fingerprint` measures, and how many it reads.
 MEASURED = 50_000
 READ = 256
+_NO_SUBJECT = ("na", "n/a", "nan", "null", "none", "unknown", "-1")
 _ARRAYS = ("table", "text", "subjects")
 
 
@@ -63,6 +64,8 @@ class Index:
     notes: list[str] = field(default_factory=list)
     # In parquet files, the column of the images' bytes.
     column: str = ""
+    # For a pack's validation split, the hashes of its images that copy training images.
+    copies: list[int] | None = None
     # Each row's hashed `Entry.subject`, or 0 if it has none. None if no row has one.
     subjects: NDArray[np.uint64] | None = None
     # Each row's content hash, where they are wanted. A loader fills in any that is 0.
@@ -79,7 +82,7 @@ class Index:
         archives: dict[str, int] = {}
         subjects: dict[int, int] = {}
         for name, label, archive, offset, size, subject in entries:
-            if subject:
+            if subject and subject.lower() not in _NO_SUBJECT:
                 subjects[len(values) // 6] = xxhash.xxh3_64_intdigest(ascii(subject).encode())
             encoded = name.encode(encoding, "surrogateescape")
             number = labels.setdefault(label, len(labels))
@@ -125,6 +128,10 @@ class Index:
         text = self.text.data
         table = self.table[rows]
         spans = zip(table["name_at"].tolist(), table["name_size"].tolist(), strict=True)
+        # Decoding all the names at once is four times as fast, if most of them are wanted.
+        if 4 * len(table) > len(self.table) > 1000 and self.text.max() < 128:
+            whole = str(text, "ascii")
+            return [whole[at : at + size] for at, size in spans]
         return [os.fsdecode(bytes(text[at : at + size])) for at, size in spans]
 
     def locations(self, rows: Rows) -> list[Location]:

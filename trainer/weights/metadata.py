@@ -15,7 +15,7 @@ from trainer.system.errors import UserError
 from trainer.weights.bundle import Weights
 
 FORMAT_KEY = "trainer_format"
-FORMAT = 2
+FORMAT = 3
 MEAN_IMAGE = "preprocessing.mean_image"
 
 
