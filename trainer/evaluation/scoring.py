@@ -79,7 +79,7 @@ class Scores:
 
 
 def describe_scores(summary: Mapping[str, Any]) -> str:
-    """One line. Summaries that version 0.1.0 saved lack the newer keys."""
+    """One line, of the figures that the summary has."""
     parts = [_describe_figures(summary)]
     if summary.get("training_score"):
         parts.append("this is a training score: the weights were trained on all these images")

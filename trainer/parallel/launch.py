@@ -6,7 +6,7 @@ import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -31,6 +31,7 @@ from trainer.system.errors import Interrupted, OutOfMemory, UserError
 from trainer.system.hardware import DeviceFacts, facts_of, own_device
 from trainer.system.plugins import import_plugins, imported_plugins
 from trainer.system.processes import Child, ChildDied, on_stop_signal, usable_cores
+from trainer.system.registry import local_parts
 
 # After one rank fails, the time that the others get to report; then they are killed.
 GRACE_SECONDS = 2
@@ -39,7 +40,22 @@ SAVING_SECONDS = 30
 
 
 class Launcher:
-    def __init__(self, device: str, devices: int | None, towers: int = 1) -> None:
+    def __init__(
+        self,
+        device: str,
+        devices: int | None,
+        towers: int = 1,
+        parts: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        """`parts` are the kinds and names of all that the ranks will look up in a registry."""
+        # Under torchrun every rank runs the script that registers such a name.
+        if not launched_ranks() and (local := local_parts(parts)):
+            if (devices or towers) > 1:
+                raise UserError(
+                    f"{local[0]} was registered in this process, so others cannot use it",
+                    "move it to a file and add plugins=FILE, or run in one process",
+                )
+            devices = 1
         own = own_device(device)
         self.kind = own.type
         self.towers = towers

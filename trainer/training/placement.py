@@ -4,23 +4,14 @@ from trainer.config.commands.train import TrainConfig
 from trainer.models.alexnet import TOWERS
 from trainer.models.registry import tower_count
 from trainer.parallel.launch import Launcher
-from trainer.system.environment import launched_ranks
 from trainer.system.errors import UserError
 from trainer.system.hardware import common_precision
-from trainer.system.registry import local_parts
 from trainer.training.defaults import Hardware
 
 
 def launcher_for(config: TrainConfig) -> Launcher:
     towers = TOWERS if config.parallel == "split" else 1
-    # Under torchrun every rank runs the script that registers such a name.
-    local = [] if launched_ranks() else local_parts(config.parts)
-    if local and (config.devices or towers) > 1:
-        raise UserError(
-            f"{local[0]} was registered in this process, so others cannot use it",
-            "move it to a file and add plugins=FILE, or run in one process",
-        )
-    return Launcher(config.device, 1 if local else config.devices, towers)
+    return Launcher(config.device, config.devices, towers, config.parts)
 
 
 def hardware_of(launcher: Launcher) -> Hardware:
