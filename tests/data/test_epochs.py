@@ -17,10 +17,10 @@ from torchvision import transforms
 import trainer as package
 from tests.photos import write, write_classes
 from tests.runs import settings
-from trainer.data.loading import epochs
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.raw_images import RawImages
 from trainer.system.errors import UserError
+from trainer.training import epoch_loader
 from trainer.training.host_floats import HostNormalizer
 
 AUGMENT = settings().augment
@@ -39,9 +39,9 @@ def joined(batches):
 
 
 def as_rank(monkeypatch, rank, ranks):
-    monkeypatch.setattr(epochs.dist, "is_initialized", lambda: True)
-    monkeypatch.setattr(epochs.dist, "get_rank", lambda: rank)
-    monkeypatch.setattr(epochs.dist, "get_world_size", lambda: ranks)
+    monkeypatch.setattr(epoch_loader.dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(epoch_loader.dist, "get_rank", lambda: rank)
+    monkeypatch.setattr(epoch_loader.dist, "get_world_size", lambda: ranks)
 
 
 def test_each_pass_is_a_new_epoch_and_batches_stay_valid(photos):

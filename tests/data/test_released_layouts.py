@@ -4,14 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-import torch
 
 from tests.data.layouts import LAYOUTS
 from tests.data.roots import READ_RIGHT
 from tests.data.sets import build, rows
 from tests.photos import snapshot
 from tests.released import SECOND, Released
-from tests.runs import TINY, load
 from trainer.config.data import DataConfig
 from trainer.data.dataset import find_dataset
 from trainer.data.splits import open_splits
@@ -82,21 +80,16 @@ for root in sys.argv[1:]:
         for split, index in splits.items() if index
     }))
 """
-STOP_AND_FINISH = """
-import shutil, sys
-from trainer import cli
-from trainer.errors import Interrupted
-from trainer.training.loop import Loop
+SAVE_AS_FIRST = """
+import json, sys
+from types import SimpleNamespace
+from trainer.data.dataset import open_splits
 
-stopped, finished, *command = sys.argv[1:]
-pause = Loop.pause
-Loop.pause = lambda self: self.signals.append(15) or pause(self)
-try:
-    cli.run([*command, f"output={stopped}"])
-except Interrupted:
-    Loop.pause = pause
-shutil.copytree(stopped, finished)
-cli.run([*command, f"output={finished}"])
+for root in sys.argv[1:]:
+    run = open_splits(SimpleNamespace(name="root", root=root, names=None, holdout=0.1), 3, 1, 7)
+    fingerprint = run.train.fingerprint() + run.val.fingerprint()
+    saved = [run.train.classes, run.val.names(), fingerprint, {}, 3, 1, 7]
+    print(json.dumps([saved, run.train.names(), run.val.names()]))
 """
 
 
@@ -178,16 +171,14 @@ def test_a_run_that_lost_a_class_is_told_how_to_start_from_its_weights(stopped):
     assert snapshot(Path(data.root)) == before
 
 
-def test_a_run_whose_reading_settings_can_still_give_resumes_with_it(released, trainer, tmp_path):
-    root = build(tmp_path / "set", "{training_set,test_set}/{cat,dog}/{0..4}.jpg")
-    assert find_dataset(DataConfig(root=str(root))).splits["train"].classes == ["cat", "dog"]
-    command = [*TINY, "epochs=1", "model=torchvision", "model.arch=shufflenet_v2_x0_5"]
-    command.append(f"data.root={root}")
-    released.python(STOP_AND_FINISH, tmp_path / "stopped", tmp_path / "finished", *command)
-    assert load(tmp_path / "stopped")["step"] == 1
-    trainer(*command, f"output={tmp_path / 'stopped'}")
-    ours = load(tmp_path / "stopped")
-    theirs = load(tmp_path / "finished")
-    assert ours["classes"] == theirs["classes"] == ["test_set", "training_set"]
-    assert ours["step"] == theirs["step"] > 1
-    torch.testing.assert_close(ours["model"], theirs["model"], rtol=0, atol=0)
+def test_a_run_of_the_first_release_resumes_where_settings_can_give_its_reading(released, tmp_path):
+    labels = rows("{0..5}.jpg,NA", "{6..11}.jpg,Daisy", "{12..17}.jpg,daisy")
+    roots = [
+        build(tmp_path / "splits as classes", "{training_set,test_set}/{cat,dog}/{0..4}.jpg"),
+        build(tmp_path / "every spelling", "{0..17}.jpg", ("train.csv", labels)),
+    ]
+    printed = map(json.loads, released.python(SAVE_AS_FIRST, *roots).splitlines())
+    classes = [["test_set", "training_set"], ["Daisy", "NA", "daisy"]]
+    for root, expected, (saved, *images) in zip(roots, classes, printed, strict=True):
+        assert saved[0] == expected
+        assert resumed_images(DataConfig(root=str(root)), SavedData(*saved)) == images

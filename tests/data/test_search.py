@@ -41,21 +41,18 @@ def zipped(folder, archive, method=zipfile.ZIP_DEFLATED):
 
 
 @pytest.mark.parametrize("name", READ_RIGHT)
-def test_a_root_is_read_right(root, name):
+def test_a_root_is_read_right_also_when_it_is_wrapped_or_zipped(root, name):
     files, expected, unused = READ_RIGHT[name]
     before = snapshot(build(root, *files))
     dataset = found(root)
     assert counts(dataset) == expected
     assert [item.partition(":")[0] for item in dataset.unused] == unused
     assert snapshot(root) == before
-
-
-@pytest.mark.parametrize("name", READ_RIGHT)
-def test_wrapping_or_zipping_a_root_changes_nothing(root, name):
-    files, expected, _ = READ_RIGHT[name]
-    build(root / "download", *files)
-    assert counts(found(root)) == expected
-    archive = zipped(root, root.parent / "zips" / "set.zip")
+    wrapper = root.with_name("wrapper")
+    wrapper.mkdir()
+    root.rename(wrapper / "download")
+    assert counts(found(wrapper)) == expected
+    archive = zipped(wrapper, root.parent / "zips" / "set.zip")
     assert counts(found(archive)) == counts(found(archive.parent)) == expected
 
 

@@ -113,15 +113,13 @@ def _answered(
     return list(found.values())
 
 
-def _identity(dataset: Dataset) -> object:
+def _identity(dataset: Dataset) -> tuple[object, ...]:
     """The same for two answers that find the same images."""
-    return repr(
-        [
-            (split, index.classes, hash(index.labels.tobytes()), os.path.abspath(index.path(0)))
-            for split, index in dataset.splits.items()
-        ]
-        + [index.column for index in dataset.splits.values()]
-    )
+    parts: list[object] = []
+    for split, index in dataset.splits.items():
+        parts += [split, *index.classes, index.labels.tobytes(), index.column]
+        parts += [os.path.abspath(index.path(row)) for row in index.spaced(8).tolist()]
+    return tuple(parts)
 
 
 def _typed(answer: Answer) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 from trainer.config.data import LOCATING, DataConfig
 from trainer.data import classes, contents, duplicates, strata
 from trainer.data.builtin.imagenet import display_name
-from trainer.data.codecs.decode import Decoding
 from trainer.data.contents import UNKNOWN, Mask, among
 from trainer.data.dataset import Dataset, announce, find_dataset, find_root, read_dataset, readings
 from trainer.data.fitting.decoding import measure_decoding

@@ -21,7 +21,7 @@ from trainer.data.guess.named import NamedSplits
 from trainer.data.guess.question import Answer, Question
 from trainer.data.guess.unused import doubts, unread_tables
 from trainer.data.readers.spec import Description
-from trainer.data.readers.tree import IMAGE_NAME, MENTIONS_IMAGE
+from trainer.data.readers.tree import IMAGE_NAME, MENTIONS_IMAGE, is_hidden, join
 from trainer.data.wording import some
 from trainer.system.errors import UserError
 
@@ -80,18 +80,15 @@ def _open_zips(context: Context, folder: str) -> None:
 def _check_unzipped(context: Context, folder: str, archive: str) -> None:
     """Refuses images that are only a part of the archive beside them."""
     tree = context.tree
-
-    def tail(path: str) -> str:
-        return "/".join(path.split("/")[-2:])
-
-    beside = [path for path in tree.images(folder) if not tree.is_zipped(path)]
-    present = {*map(tail, beside), *map(os.path.basename, beside)}
+    beside = {path for path in tree.images(folder) if not tree.is_zipped(path)}
     members: list[str] = []
     with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(tree.watch(archive)) as file:
         members = [name for name in file.namelist() if IMAGE_NAME.search(name)] if beside else []
-    members = [name for name in members if not os.path.basename(name).startswith(".")]
-    unzipped = sum(tail(name) in present for name in members)
-    if unzipped and len(beside) < len(members) + folders.LOOSE_IMAGES and unzipped < len(members):
+    members = [name for name in members if not any(map(is_hidden, name.split("/")))]
+    # It is unzipped into the folder that holds it, or into one of its own name.
+    targets = folder, os.path.splitext(archive)[0]
+    unzipped = max(sum(join(at, name) in beside for name in members) for at in targets)
+    if 0 < unzipped < len(members):
         raise Question(
             f"only {unzipped:,} of the {len(members):,} images in {tree.root / archive} lie "
             "unzipped beside it",
