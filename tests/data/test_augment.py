@@ -10,9 +10,9 @@ from torchvision.transforms import RandomResizedCrop
 from tests.photos import encoded, textured, write
 from tests.runs import settings
 from trainer.data.codecs.decode import DecodedPhoto
+from trainer.data.fitting import statistics
 from trainer.data.loading.loader import Loader
 from trainer.data.sampler import Sampler
-from trainer.data.transforms import statistics
 from trainer.data.transforms.colour import ColourChanges, ViewInput
 from trainer.data.transforms.crops import DRAWS, FLIP, PCA, PHOTOMETRIC, TrainingCrop, shrink
 from trainer.data.transforms.preprocessing import Preprocessing

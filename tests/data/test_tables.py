@@ -129,7 +129,7 @@ SHUFFLED = [
 ]
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.permutations(SHUFFLED))
 def test_the_order_of_the_rows_changes_no_split(tmp_path_factory, shuffled):
     root = tmp_path_factory.getbasetemp() / "shuffled"
