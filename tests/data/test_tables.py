@@ -200,6 +200,12 @@ def test_a_stray_quote_swallows_no_rows(tmp_path, later):
         found(table_of(tmp_path, "label,note", cells))
 
 
+def test_a_broken_table_beside_class_folders_does_not_lose_its_split_in_silence(tmp_path):
+    text = rows("path,is_valid,note", 'a/0.jpg,0,"dark', "a/1.jpg,1,", "b/0.jpg,0,", "b/1.jpg,1,")
+    build(tmp_path, "{a,b}/{0,1}.jpg", ("list.csv", text))
+    assert after_each_advice(tmp_path) == ["train a=2 b=2"]
+
+
 def test_a_table_finds_its_images_in_the_folder_that_it_is_named_after(tmp_path):
     build(tmp_path, "Batch {1,2}/00{1..4}.bmp")
     for batch in (1, 2):

@@ -3,10 +3,11 @@
 import json
 import os
 import sys
-from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 from unicodedata import normalize
@@ -36,7 +37,6 @@ ROW = np.dtype(
 # How many evenly spaced images `fingerprint` measures, and how many it reads.
 MEASURED = 50_000
 READ = 256
-_NO_SUBJECT = ("na", "n/a", "nan", "null", "none", "unknown", "-1")
 _ARRAYS = ("table", "text", "subjects")
 
 
@@ -47,6 +47,12 @@ class Entry(NamedTuple):
     offset: int = 0
     size: int = 0
     subject: str = ""  # such as a patient's id
+
+
+def _subject_key(subject: str) -> int:
+    """0 for a missing value, which relates no images."""
+    is_missing = subject.lower() in ("", "na", "n/a", "nan", "null", "none", "unknown", "-1")
+    return 0 if is_missing else xxhash.xxh3_64_intdigest(ascii(subject).encode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,28 +82,30 @@ class Index:
         cls, root: Path, layout: str, entries: Iterable[Entry], storage: str = "file"
     ) -> Self:
         text = bytearray()
-        values = array("q")
         encoding = sys.getfilesystemencoding()
-        labels: dict[str, int] = {}
-        archives: dict[str, int] = {}
-        subjects: dict[int, int] = {}
-        for name, label, archive, offset, size, subject in entries:
-            if subject and subject.lower() not in _NO_SUBJECT:
-                subjects[len(values) // 6] = xxhash.xxh3_64_intdigest(ascii(subject).encode())
-            encoded = name.encode(encoding, "surrogateescape")
-            number = labels.setdefault(label, len(labels))
-            place = archives.setdefault(archive, len(archives))
-            values.extend((len(text), len(encoded), number, place, offset, size))
-            text += encoded
-        columns = np.asarray(values, np.int64).reshape(-1, 6).T
-        table = np.zeros(columns.shape[1], ROW)
-        for column, column_name in zip(columns, ROW.names or (), strict=False):
-            table[column_name] = column
-        names = np.frombuffer(text, np.uint8)
-        index = cls(str(root), layout, storage, list(labels), list(archives), table, names)
-        if subjects:
-            hashed = np.array([subjects.get(row, 0) for row in range(len(table))], np.uint64)
-            index = replace(index, subjects=hashed)
+        labels: dict[str, int] = defaultdict(count().__next__)
+        archives: dict[str, int] = defaultdict(count().__next__)
+        tables = [np.zeros(0, ROW)]
+        subjects: list[str] = []
+        remaining = iter(entries)
+        # A column at a time is faster than an entry at a time.
+        while chunk := list(islice(remaining, 512)):
+            names, their_labels, places, offsets, sizes, their_subjects = zip(*chunk, strict=True)
+            encoded = [name.encode(encoding, "surrogateescape") for name in names]
+            rows = np.zeros(len(chunk), ROW)
+            rows["name_size"] = list(map(len, encoded))
+            rows["label"] = list(map(labels.__getitem__, their_labels))
+            rows["archive"] = list(map(archives.__getitem__, places))
+            rows["offset"], rows["size"] = offsets, sizes
+            text += b"".join(encoded)
+            tables.append(rows)
+            subjects += their_subjects
+        table = np.concatenate(tables)
+        table["name_at"] = table["name_size"].cumsum(dtype=np.int64) - table["name_size"]
+        letters = np.frombuffer(text, np.uint8)
+        index = cls(str(root), layout, storage, list(labels), list(archives), table, letters)
+        if any(subjects):
+            index = replace(index, subjects=np.array(list(map(_subject_key, subjects)), np.uint64))
         # macOS spells accented folder names in another Unicode form than label files do.
         return index.renamed([normalize("NFC", label) for label in labels])
 
@@ -159,8 +167,8 @@ class Index:
             return os.path.join(self.root, name)
         return f"{self.locations(rows)[0].path}:{name}"
 
-    def spaced(self, count: int) -> Rows:
-        return np.linspace(0, len(self) - 1, min(count, len(self))).astype(np.int64)
+    def spaced(self, most: int) -> Rows:
+        return np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64)
 
     def fingerprint(self) -> str:
         """Changes with the names, labels or contents of the images, but not with their root."""

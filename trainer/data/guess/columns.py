@@ -40,6 +40,10 @@ def is_headed(pattern: re.Pattern[str], name: str) -> bool:
     return bool(pattern.fullmatch(_squeezed(name)))
 
 
+def is_split_header(name: str) -> bool:
+    return is_headed(_SPLIT, name) or _squeezed(name) in _FLAGS
+
+
 def _squeezed(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from trainer.data.guess import folders, words
-from trainer.data.guess.columns import LABEL, Columns, is_headed, same_groups
+from trainer.data.guess.columns import LABEL, Columns, is_headed, is_split_header, same_groups
 from trainer.data.guess.context import Context
 from trainer.data.guess.labels import is_missing
 from trainer.data.guess.numbering import NAMES_FILES
+from trainer.data.guess.question import Question
 from trainer.data.guess.shape import find_shape
 from trainer.data.readers import table
 from trainer.data.readers.locator import Locator
@@ -82,8 +83,16 @@ def open_listing(context: Context, scope: str, path: str, split: str | None) -> 
         locators.append(Locator(tree, **places))
     shape = find_shape(tree.root / path, lines, locators, data.image_column)
     del lines  # A large file is parsed again, and must not be held twice.
-    listing = Listing(context, path, split, shape | places) if shape else None
-    return listing if listing and listing.folders else None
+    if shape is None:
+        return None
+    try:
+        listing = Listing(context, path, split, shape | places)
+    except UserError as error:
+        # Without the file, its labels or its validation rows would be lost.
+        if is_named or any(map(is_split_header, shape["header"])):
+            raise Question(str(error), [context.excluding([path])], repair="mend it") from None
+        raise
+    return listing if listing.folders else None
 
 
 def _places(context: Context, scope: str, path: str, splits: list[str | None]) -> Options:
