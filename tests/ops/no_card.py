@@ -10,12 +10,12 @@ from unittest import mock
 
 import torch
 from torch import nn
-from trainer.models.fusion import use_kernels
 
 from tests.ops.twins import distinct_networks, loss_of
 from tests.runs import settings
 from trainer.data.transforms.raw_images import RawImages
 from trainer.models.build import meta_model
+from trainer.models.fusion import use_kernels
 from trainer.ops import kernels
 
 

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 import torch
-from trainer.models.fusion import uncovered, use_kernels, without_kernels
 
 from tests.ops import miniature as scenes
 from tests.ops import twins
@@ -16,6 +15,7 @@ from tests.runs import settings
 from trainer.config.model import ModelConfig
 from trainer.models.alexnet import alexnet
 from trainer.models.build import meta_model
+from trainer.models.fusion import uncovered, use_kernels, without_kernels
 from trainer.parallel.towers import OneTower
 
 NEEDS_GPU = [

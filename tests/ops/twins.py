@@ -8,11 +8,11 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from trainer.models.fusion import use_kernels
 
 from tests.runs import settings
 from trainer.data.transforms.raw_images import RawImages
 from trainer.models.build import build_model
+from trainer.models.fusion import use_kernels
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trainer.data.loading.feed import TrainingBatch
-from trainer.data.transforms.crops import PCA
+from trainer.data.sampler import PCA
 from trainer.gpu.execution import PLAIN, Execution, Ladder
 from trainer.parallel.mesh import Mesh
 from trainer.system.hardware import Runtime, seed_device, tuned
