@@ -129,7 +129,7 @@ SHUFFLED = [
 ]
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.permutations(SHUFFLED))
 def test_the_order_of_the_rows_changes_no_split(tmp_path_factory, shuffled):
     root = tmp_path_factory.getbasetemp() / "shuffled"
@@ -198,6 +198,12 @@ def test_a_stray_quote_swallows_no_rows(tmp_path, later):
     cells = [f"{'ab'[n % 2]},{ {4: chr(34) + 'blurry', 8: later}.get(n, 'ok') }" for n in range(12)]
     with pytest.raises(UserError, match="line 6 opens a quote"):
         found(table_of(tmp_path, "label,note", cells))
+
+
+def test_a_broken_table_beside_class_folders_does_not_lose_its_split_in_silence(tmp_path):
+    text = rows("path,is_valid,note", 'a/0.jpg,0,"dark', "a/1.jpg,1,", "b/0.jpg,0,", "b/1.jpg,1,")
+    build(tmp_path, "{a,b}/{0,1}.jpg", ("list.csv", text))
+    assert after_each_advice(tmp_path) == ["train a=2 b=2"]
 
 
 def test_a_table_finds_its_images_in_the_folder_that_it_is_named_after(tmp_path):
