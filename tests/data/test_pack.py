@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import resource
 import shlex
 import shutil
 from collections import namedtuple
@@ -270,3 +271,13 @@ def test_a_pack_of_32_bit_images_opens(trainer):
         write(Path("deep", "ab"[number % 2], f"{number}.tif"), encoded(grey, "TIFF"))
     trainer("pack", "data.root=deep", "output=pack", "data.workers=0")
     assert measure_decoding(pack_format.read(Path("pack"), "train")).white_level == 2**20 - 1
+
+
+def test_a_write_that_fails_names_its_file(trainer, photos):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"cannot write pack/\w+\.images"):
+            trainer("pack", f"data.root={photos}", "output=pack", "data.workers=0")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

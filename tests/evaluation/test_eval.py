@@ -238,13 +238,14 @@ def test_old_weights_without_their_run_are_refused_until_split_settles_it(evalua
     assert (result["images"], result["loss"]) == pytest.approx((before["images"], before["loss"]))
 
 
-def test_an_old_report_and_table_may_be_replaced(trainer, evaluate, old):
+def test_an_old_table_may_be_replaced_and_an_old_report_is_left_alone(trainer, evaluate, old):
     folder = old[0]
     shutil.copytree(folder / "report", "report")
     shutil.copy(folder / "a.csv", "a.csv")
-    evaluate(folder / "run", folder / "d/train", "output=report")
+    with pytest.raises(UserError, match="per_class"):
+        evaluate(folder / "run", folder / "d/train", "output=report")
     trainer("predict", f"checkpoint={folder}/run", f"images={folder}/d/test/red", "output=a.csv")
-    assert "f1" in read_csv("report/per_class.csv")[0]
+    assert "f1" not in read_csv("report/per_class.csv")[0]
     assert len(read_csv("a.csv")) == 8 * 3
 
 

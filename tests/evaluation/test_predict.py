@@ -14,6 +14,7 @@ from torchvision import transforms
 import trainer as package
 from tests.photos import tinted, write, write_classes
 from tests.runs import SMALL, TINY
+from trainer import cli
 from trainer.data.builtin.imagenet import WNIDS
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.system.errors import UserError
@@ -217,3 +218,8 @@ def test_pickled_code_is_never_run(trainer):
     with pytest.raises(UserError, match="Python objects"):
         trainer("filters", "checkpoint=a.pth")
     assert not Path("ran").exists()
+
+
+def test_rows_that_go_to_a_file_are_not_printed(finished_run, photos, capsys):
+    cli.run(["predict", f"checkpoint={finished_run}", f"images={photos}/val", "output=a.csv"])
+    assert capsys.readouterr().out == "wrote 9 predictions to a.csv\n"

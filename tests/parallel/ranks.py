@@ -1,5 +1,7 @@
 """Functions that the tests run on every rank."""
 
+from dataclasses import replace
+
 import torch
 import torch.distributed as dist
 
@@ -143,7 +145,12 @@ def step_after_rank_1_fails_to_compile(mesh, config):
 
 
 def everything_under_ddp(mesh, googlenet, small):
-    """One pair of ranks for three checks, since starting them takes longer than the checks."""
+    """One pair of ranks for four checks, since starting them takes longer than the checks."""
     exchanges = exchanges_in_a_step(mesh, googlenet)
-    weights = weights_after_three_steps(mesh, small)
+    weights = weights_after_three_steps(mesh, small), step_in_bf16_without_nccl(mesh, small)
     return exchanges, weights, step_after_rank_1_fails_to_compile(mesh, small)
+
+
+def step_in_bf16_without_nccl(mesh, config):
+    torch.version.cuda = None  # as in a build of PyTorch for CPUs
+    return weights_after_three_steps(mesh, replace(config, gradient_exchange="bf16"))

@@ -54,7 +54,8 @@ def test_ddp_exchanges_each_gradient_once_stays_bit_equal_and_falls_back_togethe
         ranks.everything_under_ddp, googlenet, small
     )
     assert exchanges == (1, 0)
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    for replicas in weights:
+        torch.testing.assert_close(*replicas, rtol=0, atol=0)
     torch.testing.assert_close(*fallen_back, rtol=0, atol=0)
     assert fallen_back[0][0]
 

@@ -240,8 +240,7 @@ def test_training_outlives_its_tensorboard_folder(trainer, command, monkeypatch,
     assert capsys.readouterr().err.count("cannot log to tensorboard") == (harm == "blocked")
 
 
-def test_wandb_gets_the_curves_offline(trainer, command, monkeypatch, capsys):
-    wandb = pytest.importorskip("wandb")
+def use_wandb_offline(monkeypatch):
     for name, value in {
         "MODE": "offline",
         "ERROR_REPORTING": "false",
@@ -250,6 +249,11 @@ def test_wandb_gets_the_curves_offline(trainer, command, monkeypatch, capsys):
         "DATA_DIR": "wandb-data",
     }.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
+
+
+def test_wandb_gets_the_curves_offline(trainer, command, monkeypatch, capsys):
+    wandb = pytest.importorskip("wandb")
+    use_wandb_offline(monkeypatch)
     trainer(*command, "log=[wandb]")
     wandb.teardown()
     assert "cannot log" not in capsys.readouterr().err
@@ -406,3 +410,21 @@ def test_the_advice_to_leave_a_stepped_schedule_works(trainer, command):
         trainer(*command, "schedule=cosine")
     trainer(*advised(error))
     assert load("run")["config"]["schedule"]["name"] == "cosine"
+
+
+def test_wandb_leaves_the_callers_run_open_and_marks_a_diverged_one_failed(command, monkeypatch):
+    wandb = pytest.importorskip("wandb")
+    use_wandb_offline(monkeypatch)
+    finish, codes = wandb.Run.finish, []
+    monkeypatch.setattr(
+        wandb.Run,
+        "finish",
+        lambda run, exit_code: codes.append(exit_code) or finish(run, exit_code),
+    )
+    callers = wandb.init()
+    with pytest.raises(UserError, match="not finite"):
+        cli.run([*command, "log=[wandb]", "optimizer.lr=1e9"])
+    assert wandb.run is callers and "loss/main" not in dict(callers.summary)
+    assert codes == [1]
+    callers.finish(0)
+    wandb.teardown()

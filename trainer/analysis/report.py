@@ -23,10 +23,18 @@ MISTAKES = "mistakes.png"
 MOST_PAIRS = 100
 MOST_MISTAKES = 36
 
-# Version 0.1.0 wrote only these columns for each class.
-_FIRST_COLUMNS = ("number", "class", "name", "images", "correct", "top1")
 HEADERS = {
-    PER_CLASS: (*_FIRST_COLUMNS, "precision", "recall", "f1"),
+    PER_CLASS: (
+        "number",
+        "class",
+        "name",
+        "images",
+        "correct",
+        "top1",
+        "precision",
+        "recall",
+        "f1",
+    ),
     PAIRS: ("class", "name", "predicted_class", "predicted_name", "images"),
     PER_IMAGE: (
         "path",
@@ -48,12 +56,11 @@ def check_folder(folder: Path) -> None:
     for name in (CONFUSION, MISTAKES):
         check_output(folder / name, ".png")
     for name, header in HEADERS.items():
-        headers = [header, _FIRST_COLUMNS] if name == PER_CLASS else [header]
-        check_output(folder / name, ".csv", own={".csv": partial(_is_our_table, headers)})
+        check_output(folder / name, ".csv", own={".csv": partial(_is_our_table, header)})
 
 
-def _is_our_table(headers: Sequence[Sequence[str]], path: Path) -> bool:
-    return any(own_table(path, header) is not None for header in headers)
+def _is_our_table(header: Sequence[str], path: Path) -> bool:
+    return own_table(path, header) is not None
 
 
 def write(folder: Path, index: Index, scores: Scores, decoding: Decoding) -> None:

@@ -18,12 +18,13 @@ from trainer.system.hardware import common_precision
 
 def run(config: EvalConfig) -> Result:
     folders = data_folders(config.data)
-    launcher = Launcher(config.device, config.devices)
-    precision = common_precision(launcher.devices, config.precision)
     if config.output:
         refuse_inside(Path(config.output), folders)
         report.check_folder(Path(config.output))
     members = read_ensemble(config.checkpoint, config.model, config.data.crop)
+    networks = [("model", weights.model.name) for weights in members]
+    launcher = Launcher(config.device, config.devices, parts=networks)
+    precision = common_precision(launcher.devices, config.precision)
     if (alpha := config.data.alpha) != "auto":
         members = [
             replace(one, preprocessing=replace(one.preprocessing, alpha=alpha)) for one in members

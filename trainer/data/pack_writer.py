@@ -18,7 +18,7 @@ from trainer.data.pack import pack_format
 from trainer.data.pack.encoding import Encoding, encode_all
 from trainer.system.console import progress, say
 from trainer.system.errors import UserError
-from trainer.system.files import atomic_write, exclusive, write_text
+from trainer.system.files import atomic_write, exclusive, write_text, writing
 
 JOURNAL = np.dtype([("size", "<i8"), ("checksum", "<u8"), ("unreadable", "<i8")])
 CHUNK = 16
@@ -129,6 +129,7 @@ class PackWriter:
         chunks = (np.arange(start, min(start + CHUNK, len(source))) for start in starts)
         calls = ((self.encoding, split, source.locations(rows)) for rows in chunks)
         with (
+            writing(images),
             images.open("ab") as data,
             journal.open("ab") as log,
             progress(f"pack {split}", len(source), initial=len(done)) as bar,
