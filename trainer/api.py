@@ -127,7 +127,7 @@ def _composed(
 
     for word in words:
         if not isinstance(word, str):
-            raise UserError(f"{word!r} is not a key=value word; give it as a keyword")
+            raise UserError(f"{word!r} is not a key=value word", "give it as a keyword")
     arguments = parse_arguments(words)
     if arguments.prints_settings:
         raise UserError("--cfg is for the command line")

@@ -63,7 +63,7 @@ def mean_curve(runs: Sequence[Run], curve: str, against: str) -> np.ndarray:
 def _draw_panel(panel: "Axes", groups: Sequence[Group], curve: str, against: str) -> None:
     drawn = [mean_curve(group.runs, curve, against) for group in groups]
     if not any(map(len, drawn)):
-        raise UserError(f"none of these runs has recorded {curve}; change curves=")
+        raise UserError(f"none of these runs has recorded {curve}", "change curves=")
     for number, points in enumerate(drawn):
         position, mean, spread = points.T
         style = _style(number)

@@ -69,8 +69,8 @@ def cached_features(
 def _check_space(folder: Path, size: int) -> None:
     if size > shutil.disk_usage(folder).free:
         raise UserError(
-            f"the features need {size / 1e9:.1f} GB in {cache_folder('features')}; "
-            "make room, or set XDG_CACHE_HOME"
+            f"the features need {size / 1e9:.1f} GB in {cache_folder('features')}",
+            "make room, or set XDG_CACHE_HOME",
         )
 
 

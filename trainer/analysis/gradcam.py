@@ -37,8 +37,8 @@ def choose_layer(model: nn.Module, image: Tensor, wanted: str | None) -> str:
     close = difflib.get_close_matches(wanted, names, n=1)
     guess = f"did you mean {close[0]}? " if close else ""
     raise UserError(
-        f"layer={wanted} gives no feature maps at this size; {guess}"
-        f"these do, and so do most of their parts: {', '.join(_outermost(names))}"
+        f"layer={wanted} gives no feature maps at this size",
+        f"{guess}these do, and so do most of their parts: {', '.join(_outermost(names))}",
     )
 
 
@@ -61,7 +61,7 @@ def grad_cam(model: nn.Module, layer: str, images: Tensor, labels: Tensor) -> Ex
     if score.requires_grad:
         [gradient] = torch.autograd.grad(score, outputs[-1], allow_unused=True)
     if gradient is None:
-        raise UserError(f"the logits do not depend on layer={layer}; choose another")
+        raise UserError(f"the logits do not depend on layer={layer}", "choose another")
     maps = _channels_first(outputs[-1].detach().float())
     weights = _channels_first(gradient.float()).mean((2, 3), keepdim=True)
     heat = (weights * maps).sum(1).relu()

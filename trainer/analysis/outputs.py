@@ -47,7 +47,7 @@ def check_output(path: Path, *suffixes: str, own: Mapping[str, Recogniser] | Non
 
 def not_ours(path: Path) -> UserError:
     return UserError(
-        f"{path} exists, and is not as this command wrote it; move it away or change output="
+        f"{path} exists, and is not as this command wrote it", "move it away or change output="
     )
 
 

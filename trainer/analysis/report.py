@@ -52,7 +52,7 @@ HEADERS = {
 
 def check_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
-        raise UserError(f"output={folder} is a file; eval writes a folder")
+        raise UserError(f"output={folder} is a file", "eval writes a folder")
     for name in (CONFUSION, MISTAKES):
         check_output(folder / name, ".png")
     for name, header in HEADERS.items():

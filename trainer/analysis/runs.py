@@ -66,7 +66,7 @@ def find_runs(references: Iterable[str]) -> list[Path]:
         for folder in folders:
             found.setdefault(folder.resolve(), folder)
     if not found:
-        raise UserError("no run was given; write runs=[runs/a,runs/b] or runs=FOLDER")
+        raise UserError("no run was given", "write runs=[runs/a,runs/b] or runs=FOLDER")
     return list(found.values())
 
 

@@ -23,7 +23,7 @@ from trainer.training.setup import PreparedRun, new_run
 
 def run(config: BenchConfig) -> Result:
     if (config.devices or 1) > 1 or config.parallel == "split":
-        raise UserError("bench times one device; give it one device's share of batch_size")
+        raise UserError("bench times one device", "give it one device's share of batch_size")
     prepared, _ = new_run(replace(config, devices=1))
     train, data, batch = prepared.splits.train, prepared.config.data, prepared.config.batch
     with ready_to_train(prepared, Mesh()) as (stepper, source):

@@ -70,7 +70,7 @@ def _class_number(wanted: str, classes: list[str]) -> int:
         return matches[0]
     close = [classes[number] for number in matches] or difflib.get_close_matches(wanted, names)
     examples = ", ".join(f"'{name}'" for name in close or names[:3])
-    raise UserError(f"target={wanted} does not name one class; use a name such as {examples}")
+    raise UserError(f"target={wanted} does not name one class", f"use a name such as {examples}")
 
 
 def _explained(

@@ -22,9 +22,9 @@ from trainer.training.run_folder import new_folder
 
 def run(config: TrainConfig) -> Result | None:
     if not config.folds or config.fold is not None:
-        raise UserError("kfold needs folds=N and runs every fold; `train fold=K` runs just one")
+        raise UserError("kfold needs folds=N and runs every fold", "`train fold=K` runs just one")
     if config.resume:
-        raise UserError("kfold has no resume=; the same command with the same output= continues")
+        raise UserError("kfold has no resume=", "the same command with the same output= continues")
     refuse_inside(Path(config.output or "runs"), data_folders(config.data))
     mesh, parent = host_mesh(), config.output
     if not parent:

@@ -22,7 +22,7 @@ class Arguments:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}; settings are written as key=value, and --help lists them")
+        raise UserError(f"{message}", "settings are written as key=value, and --help lists them")
 
 
 def parse_arguments(words: Sequence[str]) -> Arguments:
@@ -38,7 +38,7 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
     folders = [Path(folder).expanduser().absolute() for folder in flags.config_dir]
     for folder in folders:
         if not folder.is_dir():
-            raise UserError(f"{folder} is not a folder; a YAML file is given as config=FILE")
+            raise UserError(f"{folder} is not a folder", "a YAML file is given as config=FILE")
     return Arguments(
         overrides=flags.overrides,
         multirun=flags.multirun,

@@ -139,7 +139,7 @@ def _filled(schema: Any, values: Mapping[str, Any]) -> DictConfig:
 
 def _option(group: str, option: object) -> str:
     if isinstance(option, list):
-        raise UserError(f"{group} takes one name; sweep several with --multirun {group}=a,b")
+        raise UserError(f"{group} takes one name", f"sweep several with --multirun {group}=a,b")
     return str(option)
 
 

@@ -45,7 +45,7 @@ def jobs_of(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> 
     is_sweep = arguments.multirun or str(hydra.get("hydra.mode")).upper() == "MULTIRUN"
     swept = [f"{key.removeprefix(_SWEPT)}={hydra[key]}" for key in hydra if key.startswith(_SWEPT)]
     if swept and not is_sweep:
-        raise UserError("hydra.sweeper.params describes a sweep; add --multirun")
+        raise UserError("hydra.sweeper.params describes a sweep", "add --multirun")
 
     typed_layers = sweep(command, swept + words, is_sweep, folders)
     check_job_count(len(experiments) * len(typed_layers))
@@ -111,13 +111,14 @@ def _without_hydras(layer: Layer) -> Layer:
 def _at_once(hydra: Layer, is_sweep: bool) -> int:
     if (sweeper := hydra.get("hydra/sweeper", "basic")) != "basic":
         raise UserError(
-            f"hydra/sweeper={sweeper} is not supported; list the values, as in --multirun seed=0,1"
+            f"hydra/sweeper={sweeper} is not supported",
+            "list the values, as in --multirun seed=0,1",
         )
     launcher = hydra.get(_LAUNCHER, "basic")
     if launcher not in ("basic", "joblib"):
         raise UserError(
-            f"{_LAUNCHER}={launcher} is not supported; use {_LAUNCHER}=joblib, "
-            "or submit each job as a command of its own"
+            f"{_LAUNCHER}={launcher} is not supported",
+            f"use {_LAUNCHER}=joblib, or submit each job as a command of its own",
         )
     used = (_LAUNCHER, "hydra/sweeper", "hydra.mode", _SWEPT, "hydra.launcher.n_jobs")
     if unused := [key for key in hydra if not key.startswith(used)]:
@@ -128,7 +129,7 @@ def _at_once(hydra: Layer, is_sweep: bool) -> int:
             raise UserError(f"hydra.launcher.n_jobs needs {_LAUNCHER}=joblib")
         return 1
     if not is_sweep:
-        raise UserError(f"{_LAUNCHER}=joblib runs the jobs of a sweep; add --multirun")
+        raise UserError(f"{_LAUNCHER}=joblib runs the jobs of a sweep", "add --multirun")
     if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
         raise UserError(f"hydra.launcher.n_jobs={n_jobs} must be 1 or more, or -1 for every core")
     n_jobs = n_jobs or -1

@@ -70,7 +70,7 @@ def as_layer(command: str, settings: Mapping[str, Any]) -> Layer:
         if value is None or value is Removed.KEY:
             continue
         if value == [] and key != "plugins" and holds_path(command, key):
-            raise UserError(f"{key} is empty; give it a path")
+            raise UserError(f"{key} is empty", "give it a path")
         if holds_list(command, key) and not isinstance(value, list):
             value = [value]
         if key == FILE_KEY or holds_path(command, key):
@@ -100,7 +100,7 @@ def _path(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if not value.strip():
-        raise UserError(f"{key} is empty; give it a path")
+        raise UserError(f"{key} is empty", "give it a path")
     path = os.path.expanduser(value)
     return literal(path) if _exists(path) else path
 
@@ -154,8 +154,8 @@ def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> 
         return [value]
     if not multirun:
         raise UserError(
-            f"{key}={text} is several values; add --multirun to sweep them, "
-            f"or write a list as '{key}=[a,b]'"
+            f"{key}={text} is several values",
+            f"add --multirun to sweep them, or write a list as '{key}=[a,b]'",
         )
     if key.startswith("hydra"):
         raise UserError(f"{key} says how the sweep is run, so it takes one value")
@@ -167,7 +167,9 @@ def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> 
         words = [f"{key}={item}" for item in override.sweep_string_iterator()]
         values = [parsed.value() for parsed in parser.parse_overrides(words)]
     else:
-        raise UserError(f"{key}={text} has no end; list the values, or use range(start,stop,step)")
+        raise UserError(
+            f"{key}={text} has no end", "list the values, or use range(start,stop,step)"
+        )
     if not values:
         raise UserError(f"{key}={text} has no values")
     return values

@@ -55,6 +55,7 @@ def matched(index: Index, classes: list[str], owner: str) -> Index:
         fix = "name the labels with data.names=FILE" if name.isdecimal() else "rename or remove it"
         raise UserError(
             f"{index.path(int(unknown[0]))} has the class '{display_name(name)}', "
-            f"which {owner} does not have; {fix}"
+            f"which {owner} does not have",
+            f"{fix}",
         )
     return result

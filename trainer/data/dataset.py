@@ -66,7 +66,7 @@ def find_dataset(
         found = _answered(data, question, known, count())
         choices = " or ".join(f"{_typed(answer)} ({_contents(read)})" for answer, read in found)
         advice = ", or ".join(filter(None, [question.repair, choices and f"pass {choices}"]))
-        raise UserError(f"{question}; {advice or 'see docs/data.md'}") from None
+        raise UserError(f"{question}", f"{advice or 'see docs/data.md'}") from None
 
 
 def readings(data: DataConfig) -> Iterator[Dataset]:
@@ -206,7 +206,8 @@ def _open_pack(root: Path, data: DataConfig, wanted: Collection[str]) -> Dataset
     for key in (*SPLITS, "image_column", "label_column", "exclude"):
         if getattr(data, key):
             raise UserError(
-                f"{root} is a pack, with its own splits; give it as data.root, without data.{key}"
+                f"{root} is a pack, with its own splits",
+                f"give it as data.root, without data.{key}",
             )
     found = {split: index for split in SPLITS if (index := pack_format.read(root, split))}
     splits = {split: index for split, index in found.items() if split in wanted}
@@ -249,7 +250,9 @@ def find_root(data: DataConfig) -> Path:
     """A folder or a zip archive. Without data.root, the first split that is given."""
     root = _searched_root(data) or next(iter(given_paths(data).values()), None)
     if root is None:
-        raise UserError("data.root is not set; pass data.root=DIR, or data=demo to try things out")
+        raise UserError(
+            "data.root is not set", "pass data.root=DIR, or data=demo to try things out"
+        )
     return root
 
 
@@ -258,7 +261,7 @@ def _searched_root(data: DataConfig) -> Path | None:
         return imagenette.downloaded(Path(data.root) if data.root else cache_folder("imagenette"))
     if data.name == "demo":
         if data.root:
-            raise UserError("data=demo draws its own images; remove it or data.root")
+            raise UserError("data=demo draws its own images", "remove it or data.root")
         return demo.drawn()
     if not data.root:
         return None
@@ -268,6 +271,6 @@ def _searched_root(data: DataConfig) -> Path | None:
     if not root.exists():
         raise UserError(f"data.root={root} does not exist")
     raise UserError(
-        f"data.root={root} is not a folder or a zip archive; unpack another archive, "
-        "and give a label file or a shard as data.train"
+        f"data.root={root} is not a folder or a zip archive",
+        "unpack another archive, and give a label file or a shard as data.train",
     )

@@ -34,7 +34,7 @@ class Groups(NamedTuple):
 def find_groups(index: Index, setting: str, decoding: Decoding | None) -> Groups:
     """`setting` is `data.group`. Without a `decoding`, near-duplicates are not looked for."""
     if setting not in ("auto", "none", "folder") and index.subjects is None:
-        raise UserError(f"{index.root} has no values for data.group={setting}; remove it")
+        raise UserError(f"{index.root} has no values for data.group={setting}", "remove it")
     kinds: dict[str, Rows] = {}
     lines = []
     if setting != "none":

@@ -86,7 +86,7 @@ class PackWriter:
             others = [name for name in names if not name.startswith(".") and name != "lost+found"]
             if others:
                 raise UserError(
-                    f"{self.folder} already holds {min(others)}; pack into an empty folder"
+                    f"{self.folder} already holds {min(others)}", "pack into an empty folder"
                 )
             return None
         existing = pack_format.read_manifest(self.folder)
@@ -96,7 +96,7 @@ class PackWriter:
         return existing
 
     def _in_the_way(self, what: str) -> UserError:
-        return UserError(f"{self.folder} holds a pack {what}; delete it or change output=")
+        return UserError(f"{self.folder} holds a pack {what}", "delete it or change output=")
 
     def _check_space(self, splits: dict[str, Index]) -> None:
         expected = 0.0
@@ -112,7 +112,8 @@ class PackWriter:
         if 1.1 * expected - written > free:
             raise UserError(
                 f"the pack needs about {format_bytes(expected)}, and {self.folder} has "
-                f"{format_bytes(free)} free; make room or lower short_side"
+                f"{format_bytes(free)} free",
+                "make room or lower short_side",
             )
 
     def _write_split(self, split: str, source: Index) -> list[str]:

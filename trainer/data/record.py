@@ -56,7 +56,7 @@ class DataRecord:
             values = dict(stored)
             if values.pop("format") > FORMAT:
                 raise UserError(
-                    "the checkpoint's data_record is of a newer version; upgrade trainer"
+                    "the checkpoint's data_record is of a newer version", "upgrade trainer"
                 )
             values |= {name: decoded(values[name], dtype) for name, dtype in _ARRAYS.items()}
             values["description"] = description_from(values["description"])

@@ -40,8 +40,10 @@ def select_images(
     rows = np.logical_and.reduce([_rows(dataset, pool, one, split, data) for one in records])
     if not rows.any():
         if len(records) > 1 and split != "train":
-            raise UserError("the runs held out no image in common; put images to score under val/")
-        raise UserError(f"the run held out every image in {dataset.root}; remove split=train")
+            raise UserError(
+                "the runs held out no image in common", "put images to score under val/"
+            )
+        raise UserError(f"the run held out every image in {dataset.root}", "remove split=train")
     chosen = classes.matched(pool.select(rows), known, "the checkpoint")
     is_share = stored == "train" or pool.held_out
     seen = [_seen(chosen, record, data, split, decoding, is_share) for record in records]
@@ -53,7 +55,8 @@ def select_images(
         if copies.all():
             raise UserError(
                 f"the checkpoint was trained on all {len(copies):,} images to score in "
-                f"{dataset.root}; give others, or add split={stored} for a training score"
+                f"{dataset.root}",
+                f"give others, or add split={stored} for a training score",
             )
         say(f"left out {copies.sum():,} images that the checkpoint was trained on")
         chosen, copies = chosen.select(~copies), copies[~copies]
@@ -66,7 +69,7 @@ def open_trained_on(data: DataConfig, record: DataRecord) -> Index:
     """The training split, without the images that the run is known to have held out."""
     dataset = find_dataset(data, ("train",))
     if "train" not in dataset.splits:
-        raise UserError(f"{dataset.root} has no training split; name the images with data.train=")
+        raise UserError(f"{dataset.root} has no training split", "name the images with data.train=")
     announce(dataset)
     pool = _with_hashes(dataset.splits["train"], [record])
     held_out = _held_out(dataset, pool, record)
@@ -85,8 +88,8 @@ def _open(data: DataConfig, split: str | None, known: list[str]) -> Dataset:
     if split is None and "test" in dataset.available:
         return find_dataset(data, ("test",), known)
     raise UserError(
-        f"{dataset.root} has no labelled {wanted} split; "
-        f"use split={' or split='.join(dataset.available)}, or name it with data.{wanted}="
+        f"{dataset.root} has no labelled {wanted} split",
+        f"use split={' or split='.join(dataset.available)}, or name it with data.{wanted}=",
     )
 
 
@@ -124,8 +127,8 @@ def _rows(
     if split == "test":
         if 2 * among(record.trained, hashes).sum() > len(record.trained):
             raise UserError(
-                f"{dataset.root} is the checkpoint's training data and has no test split; "
-                "name one with data.test=, or remove split=test"
+                f"{dataset.root} is the checkpoint's training data and has no test split",
+                "name one with data.test=, or remove split=test",
             )
         return everything
     if 2 * held_out.sum() > len(record.validated) and (trained.any() or not record.complete):
@@ -141,12 +144,13 @@ def _rows(
     if split != "train" and record.place == place_of(pool) and 2 * trained.sum() < len(pool):
         raise UserError(
             f"cannot tell whether the new files in {dataset.root} are the training images, edited "
-            "in place; restore those, or add split=test if these are all new"
+            "in place",
+            "restore those, or add split=test if these are all new",
         )
     if split != "train" and not dataset.unsplit and not held_out.any():
         raise UserError(
-            f"{dataset.root} has a training split but no validation split to score; "
-            f"add split={' or split='.join(reversed(dataset.available))}"
+            f"{dataset.root} has a training split but no validation split to score",
+            f"add split={' or split='.join(reversed(dataset.available))}",
         )
     return ~held_out if split == "train" else everything
 
@@ -154,8 +158,8 @@ def _rows(
 def _cannot_tell(dataset: Dataset) -> UserError:
     other = "split=test if they are all new" if dataset.unsplit else "split=train for the rest"
     return UserError(
-        f"cannot tell which images in {dataset.root} the checkpoint was trained on; "
-        f"add split=val for the held-out share if this is its training data, or {other}"
+        f"cannot tell which images in {dataset.root} the checkpoint was trained on",
+        f"add split=val for the held-out share if this is its training data, or {other}",
     )
 
 

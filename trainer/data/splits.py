@@ -130,7 +130,7 @@ def open_test(data: DataConfig, known: list[str]) -> Index:
     """The data set's test split, with its labels numbered as `known` is."""
     dataset = find_dataset(data, ("test",), known)
     if "test" not in dataset.splits:
-        raise UserError(f"{dataset.root} has no labelled test split; name one with data.test=")
+        raise UserError(f"{dataset.root} has no labelled test split", "name one with data.test=")
     return classes.matched(dataset.splits["test"], known, "the training split")
 
 
@@ -138,8 +138,8 @@ def hashed(dataset: Dataset, at_any_size: bool = False) -> Dataset:
     """With the training split's classes for validation, and with hashes unless it is large."""
     if "train" not in dataset.splits:
         raise UserError(
-            f"found no training images in {dataset.root}; "
-            "expected train/CLASS/ and val/CLASS/, or another layout of docs/data.md"
+            f"found no training images in {dataset.root}",
+            "expected train/CLASS/ and val/CLASS/, or another layout of docs/data.md",
         )
     parts = {"train": (train := dataset.splits["train"])}
     if "val" in dataset.splits:
@@ -237,8 +237,8 @@ def _restored(data: DataConfig, record: DataRecord) -> Splits:
                     say(line)
                 return splits
     raise UserError(
-        f"the data has changed since the run began (in {find_root(data)}); "
-        "restore it to resume, or change output="
+        f"the data has changed since the run began (in {find_root(data)})",
+        "restore it to resume, or change output=",
     )
 
 

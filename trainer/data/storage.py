@@ -64,7 +64,7 @@ def read(location: Location) -> Bytes:
 
 
 def damaged_record(path: str, offset: int) -> UserError:
-    return UserError(f"{path} is damaged at byte {offset:,}; delete the pack and pack again")
+    return UserError(f"{path} is damaged at byte {offset:,}", "delete the pack and pack again")
 
 
 def _unzipped(descriptor: int, location: Location) -> bytes:
@@ -120,5 +120,5 @@ def _row_group(path: str, group: int, column: str) -> Any:
     try:
         table = _parquet_file(path).read_row_group(group, [column])
     except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is damaged ({error}); download it again") from None
+        raise UserError(f"{path} is damaged ({error})", "download it again") from None
     return table.flatten().column(0)

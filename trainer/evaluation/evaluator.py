@@ -41,6 +41,6 @@ class Evaluator:
             scores = score(inference, unreadable, source, mesh, copies=self.copies)
         if not np.isfinite(scores.losses).all():
             raise UserError(
-                "the network's outputs are not finite; check the weights and precision="
+                "the network's outputs are not finite", "check the weights and precision="
             )
         return scores

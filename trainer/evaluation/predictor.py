@@ -164,7 +164,7 @@ class Predictor:
 
     def _only_member(self, wanted: str) -> Classifier:
         if len(self.members) > 1:
-            raise UserError(f"an ensemble has no single {wanted}; load one checkpoint")
+            raise UserError(f"an ensemble has no single {wanted}", "load one checkpoint")
         return self.members[0]
 
     def _inference(self, crops: int, batch_size: int | None) -> Inference:

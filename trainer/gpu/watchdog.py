@@ -35,7 +35,8 @@ class Watchdog:
             elif time.monotonic() > deadline:
                 raise UserError(
                     f"the GPU has not finished a step in {LOST_RANK_SECONDS // 60} minutes, as "
-                    "happens when a rank is lost; the same command continues from its last save"
+                    "happens when a rank is lost",
+                    "the same command continues from its last save",
                 )
 
 

@@ -70,7 +70,8 @@ def resumable_record(saved: SavedData, data: DataConfig, run: Path) -> DataRecor
     command = shlex.join(["trainer", f"init={run}", *(own or [f"data={data.name}"])])
     raise UserError(
         f"the data has changed since the run began (in {find_root(data)}), or the version that "
-        f"began it misread the data; restore it, or start from the run's weights: {command}"
+        "began it misread the data",
+        f"restore it, or start from the run's weights: {command}",
     )
 
 

@@ -52,8 +52,8 @@ def feature_layer(config: ModelConfig) -> str:
     trial(config, model, config.size)
     if not entered:
         raise UserError(
-            f"{config.name} has no features to read; make its last layer a submodule, "
-            "such as an nn.Linear"
+            f"{config.name} has no features to read",
+            "make its last layer a submodule, such as an nn.Linear",
         )
     return entered[-1]
 

@@ -107,7 +107,7 @@ def check_tensors(expected: Mapping[str, Tensor], given: Mapping[str, Tensor], w
     }
     parts = [f"{what} {_first_few(names)}" for what, names in problems.items() if names]
     if parts:
-        raise UserError(f"{where}: it {'; '.join(parts)}; check model= and its settings")
+        raise UserError(f"{where}: it {'; '.join(parts)}", "check model= and its settings")
 
 
 def _first_few(names: list[str]) -> str:
@@ -157,6 +157,6 @@ def check_crop(config: ModelConfig, crop: int, with_aux: bool = False) -> None:
     if not isinstance(logits, Tensor) or logits.shape != (2, 3):
         found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise UserError(
-            f"{name} must return logits of shape [images, classes]; "
-            f"for 2 images and 3 classes it returned {found}"
+            f"{name} must return logits of shape [images, classes]",
+            f"for 2 images and 3 classes it returned {found}",
         )

@@ -42,12 +42,13 @@ class ModelEntry(ABC):
         unset = asdict(ModelConfig(config.name))
         for key, value in asdict(config).items():
             if key not in (*_EVERY_MODELS_SETTINGS, *self.settings) and value != unset[key]:
-                raise UserError(f"model={config.name} has no setting model.{key}; remove it")
+                raise UserError(f"model={config.name} has no setting model.{key}", "remove it")
 
     def check_smallest_crop(self, config: ModelConfig, crop: int) -> None:
         if crop < self.smallest_crop:
             raise UserError(
-                f"data.crop={crop} is too small for {config.name}; use {self.smallest_crop} or more"
+                f"data.crop={crop} is too small for {config.name}",
+                f"use {self.smallest_crop} or more",
             )
 
     def completed(self, config: ModelConfig, crop: int | None, size_is_given: bool) -> ModelConfig:

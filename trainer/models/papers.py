@@ -39,7 +39,9 @@ class PaperModel(ModelEntry):
     def check(self, config: ModelConfig) -> None:
         super().check(config)
         if config.norm == "lrn" and "lrn_alpha" not in self.settings:
-            raise UserError(f"model={config.name} has no LRN layers; use model.norm=batch or none")
+            raise UserError(
+                f"model={config.name} has no LRN layers", "use model.norm=batch or none"
+            )
         inits = ("he", "small", *self.inits)
         if config.init not in inits:
             raise UserError(f"model.init={config.init} is not one of {', '.join(inits)}")

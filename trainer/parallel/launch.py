@@ -67,7 +67,7 @@ class Launcher:
         if not self.launched and 0 < gpus < self.ranks:
             raise UserError(f"devices={self.ranks}, but only {gpus} GPUs are visible")
         if self.kind == "mps" and self.ranks > 1:
-            raise UserError("device=mps is a single device; use devices=1 or device=cpu")
+            raise UserError("device=mps is a single device", "use devices=1 or device=cpu")
         # Who takes part in the preparation that comes before `run`.
         self.mesh = Mesh()
         if self.launched and self.ranks > 1:
@@ -215,7 +215,7 @@ def _refuse_shared_cards(mesh: Mesh) -> None:
     host = os.environ.get("NCCL_HOSTID", socket.gethostname())
     card = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
     if len(set(mesh.all_gather(f"{host} {card}"))) < mesh.size:
-        raise UserError("two ranks have the same GPU; start one process for each GPU")
+        raise UserError("two ranks have the same GPU", "start one process for each GPU")
 
 
 def _run_rank(

@@ -78,7 +78,7 @@ def requested_threads() -> int | None:
 
 def check_rendezvous() -> None:
     if missing := {"MASTER_ADDR", "MASTER_PORT"} - set(os.environ):
-        raise UserError(f"RANK and WORLD_SIZE are set but {min(missing)} is not; use torchrun")
+        raise UserError(f"RANK and WORLD_SIZE are set but {min(missing)} is not", "use torchrun")
 
 
 def local_rank_variables(index: int, ranks: int, threads: int) -> dict[str, str]:
@@ -116,7 +116,7 @@ def adopt_slurm() -> None:
     )
     if "MASTER_ADDR" not in os.environ:
         if not shutil.which("scontrol"):
-            raise UserError("scontrol is not on PATH; set MASTER_ADDR to the job's first host")
+            raise UserError("scontrol is not on PATH", "set MASTER_ADDR to the job's first host")
         command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
         os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
     job = int(os.environ.get("SLURM_JOB_ID", "0"))

@@ -96,14 +96,14 @@ def exclusive(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / ".lock").open("ab")
     except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}; change output=") from error
+        raise UserError(f"cannot write to {folder}: {error.strerror}", "change output=") from error
     with lock:
         try:
             if not _lock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 say(f"{folder} cannot be locked here, so take care that no other command uses it")
         except BlockingIOError:
             raise UserError(
-                f"{folder} is in use by another process; wait for it or change output="
+                f"{folder} is in use by another process", "wait for it or change output="
             ) from None
         for leftover in folder.glob(PARTIAL_PATTERN):
             leftover.unlink()
@@ -114,6 +114,6 @@ def refuse_inside(output: Path, data_folders: Iterable[Path]) -> None:
     for folder in data_folders:
         if output.resolve().is_relative_to(folder.resolve()):
             raise UserError(
-                f"{output} is inside the data set {folder}, which is never written to; "
-                "set output= to a place outside it"
+                f"{output} is inside the data set {folder}, which is never written to",
+                "set output= to a place outside it",
             )

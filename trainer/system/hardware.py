@@ -49,7 +49,7 @@ def device_type(device: str) -> str:
     if device == "auto":
         return next(name for name, there in present.items() if there)
     if not present.get(device):
-        raise UserError(f"device={device} is not available to this PyTorch; use device=auto")
+        raise UserError(f"device={device} is not available to this PyTorch", "use device=auto")
     return device
 
 
@@ -81,7 +81,7 @@ def common_precision(devices: Sequence[DeviceFacts], asked: str) -> str:
     for device in devices:
         if asked not in device.precisions:
             raise UserError(
-                f"this {device.name} has no hardware for precision={asked}; use precision=auto"
+                f"this {device.name} has no hardware for precision={asked}", "use precision=auto"
             )
     return asked
 
@@ -94,7 +94,7 @@ def own_device(device: str) -> torch.device:
     # A scheduler may show each rank only its own GPU.
     index = local_rank() if torch.cuda.device_count() > 1 else 0
     if index >= torch.cuda.device_count():
-        raise UserError(f"local rank {index} has no GPU; start one process for each GPU")
+        raise UserError(f"local rank {index} has no GPU", "start one process for each GPU")
     return torch.device(kind, index)
 
 

@@ -170,7 +170,8 @@ def _explaining(reference: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{reference}.".startswith(f"{error.name}."):
             raise UserError(
-                f"the plugin {reference} is not a module that Python finds; give a .py file's path"
+                f"the plugin {reference} is not a module that Python finds",
+                "give a .py file's path",
             ) from error
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame for frame in frames if frame.name == "<module>"]

@@ -32,7 +32,7 @@ class Registry(Generic[Entry]):
         """A user's name may be registered again, as it is when a notebook's cell runs twice."""
         if name in self._built_in:
             raise UserError(
-                f"the {self.kind} '{name}' is built in; register yours under another name"
+                f"the {self.kind} '{name}' is built in", "register yours under another name"
             )
 
         def store() -> None:
@@ -55,8 +55,8 @@ class Registry(Generic[Entry]):
             close = difflib.get_close_matches(name, self.entries, n=1)
             guess = f"did you mean '{close[0]}'? Otherwise " if close else ""
             raise UserError(
-                f"no {self.kind} called '{name}' is registered; {guess}"
-                "add plugins=FILE for the file that registers it"
+                f"no {self.kind} called '{name}' is registered",
+                f"{guess}add plugins=FILE for the file that registers it",
             )
         return self.entries[name]
 

@@ -134,15 +134,16 @@ def _fitting_passes(
     if taken := max(verdict.get("taken", 0) for verdict in verdicts):
         # The same command must make the same run, whatever else is using the card.
         advice = f"free them, or give accumulate={passes}" if passes else "free them"
-        raise OutOfMemory(f"{problem} beside the {taken / 1e9:.1f} GB that are in use; {advice}")
+        raise OutOfMemory(f"{problem} beside the {taken / 1e9:.1f} GB that are in use", f"{advice}")
     if passes is None:
         most = _most_passes(config, replicas)
         raise OutOfMemory(
-            f"{problem} the card in passes of {config.batch // replicas // most} images; lower "
-            f"data.crop or batch_size, or give accumulate={2 * most} if smaller passes will do"
+            f"{problem} the card in passes of {config.batch // replicas // most} images",
+            "lower "
+            f"data.crop or batch_size, or give accumulate={2 * most} if smaller passes will do",
         )
     if not may_add_passes:
-        raise OutOfMemory(f"{problem} the card; accumulate={passes} keeps it in smaller passes")
+        raise OutOfMemory(f"{problem} the card", f"accumulate={passes} keeps it in smaller passes")
     return passes
 
 

@@ -50,6 +50,6 @@ def _check_scoring_crop(config: TrainConfig, crop: int) -> None:
         check_crop(model, larger)
     except UserError:
         raise UserError(
-            f"{model.arch or model.name} cannot be trained at {crop} pixels and scored at "
-            f"{larger}; use augment.test_scale=1"
+            f"{model.arch or model.name} cannot be trained at {crop} pixels and scored at {larger}",
+            "use augment.test_scale=1",
         ) from None

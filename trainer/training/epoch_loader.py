@@ -90,7 +90,7 @@ class EpochLoader:
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         if not self._close.alive:
-            raise UserError("this loader has been closed; make another")
+            raise UserError("this loader has been closed", "make another")
         epoch = self.epoch
         self.epoch += 1
         return self._training_pass(epoch) if self.split == "train" else self._scoring_pass()
@@ -119,14 +119,14 @@ class EpochLoader:
         if self.split != "train":
             return
         if index.storage == "parquet":
-            raise UserError("parquet files are too slow to shuffle; run `trainer pack` on them")
+            raise UserError("parquet files are too slow to shuffle", "run `trainer pack` on them")
         if self.batch_size > len(index):
             raise UserError(
-                f"batch_size={self.batch_size} exceeds the {len(index)} training images; lower it"
+                f"batch_size={self.batch_size} exceeds the {len(index)} training images", "lower it"
             )
         if self.batch_size < self._ranks:
             raise UserError(
-                f"batch_size={self.batch_size} is shared by {self._ranks} ranks; raise it"
+                f"batch_size={self.batch_size} is shared by {self._ranks} ranks", "raise it"
             )
 
     def _choose_decoding(self, config: TrainConfig) -> str:
@@ -134,7 +134,7 @@ class EpochLoader:
             return "cpu"
         fault = gpu_decoding_fault(self._index, self._sampler, self.device)
         if fault and config.data.decode == "gpu":
-            raise UserError(f"{fault}; use data.decode=cpu")
+            raise UserError(f"{fault}", "use data.decode=cpu")
         if fault:
             say(f"decoding on the CPU, because {fault}")
         return "cpu" if fault else "gpu"

@@ -85,12 +85,12 @@ def inherited(
     origin = f"init={reference} ({_spelled(source.model)})"
     check_tensors(wanted, kept, f"{origin} does not fit")
     if model.name == source.model.name and not _is_same_network(model, source.model):
-        raise UserError(f"{origin} is not for {_spelled(model)}; leave out model=")
+        raise UserError(f"{origin} is not for {_spelled(model)}", "leave out model=")
     for key in _UNSEEN_IN_TENSORS:
         value = getattr(source.model, key)
         is_used = key != "lrn_alpha" or model.norm == "lrn"
         if is_used and value != getattr(model, key):
-            raise UserError(f"init={reference} was trained with model.{key}={value}; add that")
+            raise UserError(f"init={reference} was trained with model.{key}={value}", "add that")
     layers = dict.fromkeys(name.split(".")[0] for name in expected if name in fresh)
     say(f"init: {len(kept)} tensors from {reference}; new in {', '.join(layers) or 'no layer'}")
     return kept

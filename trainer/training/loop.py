@@ -166,8 +166,8 @@ class Loop:
         if failed:
             self.wait_for_save()
             raise OutOfMemory(
-                f"out of memory in validation, after saving step {self.progress.step:,}; free the "
-                f"card of other work, and go on with: {resume_command(self.config)}"
+                f"out of memory in validation, after saving step {self.progress.step:,}",
+                f"free the card of other work, and go on with: {resume_command(self.config)}",
             )
         if stop:
             self.stop(stop)

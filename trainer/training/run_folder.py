@@ -49,7 +49,7 @@ def refuse_foreign(folder: Path) -> None:
     if config.exists() and not config.read_bytes().startswith(_HEADING.encode()):
         found.append(RUN_FILE)
     if found:
-        raise UserError(f"{folder} has a {found[0]} but no {LAST} to resume from; change output=")
+        raise UserError(f"{folder} has a {found[0]} but no {LAST} to resume from", "change output=")
 
 
 def config_text(settings: dict[str, Any]) -> str:

@@ -227,15 +227,15 @@ def _checked_splits(config: TrainConfig, mesh: Mesh, saved: DataRecord | None = 
     train = splits.train
     if train.storage == "parquet":
         raise UserError(
-            "parquet files are too slow to shuffle; run `trainer pack` on them, and train on that"
+            "parquet files are too slow to shuffle", "run `trainer pack` on them, and train on that"
         )
     if len(train.classes) < 2:
-        raise UserError(f"{train.root} has one class, '{train.classes[0]}'; training needs two")
+        raise UserError(f"{train.root} has one class, '{train.classes[0]}'", "training needs two")
     if not len(splits.val):
         raise UserError(
             f"{train.root} has too few unrelated images to hold any out",
             "add a val/ folder, or see data.group",
         )
     if len(set(mesh.all_gather(splits.fingerprint, "the other hosts' data"))) > 1:
-        raise UserError("the hosts see different data at data.root; give each the same copy")
+        raise UserError("the hosts see different data at data.root", "give each the same copy")
     return splits

@@ -84,7 +84,7 @@ def ready_stepper(learner: Learner, execution: Execution, crops: Sequence[int]) 
         # If one rank alone has failed, the others wait for it inside NCCL and never come.
         if not learner.mesh.all_arrive(WARM_UP_TIMEOUT):
             raise UserError(
-                f"not every rank finished warming up; this one had {fault or 'no fault'}"
+                "not every rank finished warming up", f"this one had {fault or 'no fault'}"
             )
     fault = learner.mesh.first_fault(fault)
     if stepper and not fault:

@@ -33,8 +33,8 @@ def _read_teacher(reference: str) -> Weights:
         return read_weights(reference)
     except UnnamedNetwork:  # its own advice, model=, would name the student
         raise UserError(
-            f"teacher={reference} does not say which network it holds; give it as the checkpoint= "
-            "of `trainer export` with model=, and use that export"
+            f"teacher={reference} does not say which network it holds",
+            "give it as the checkpoint= of `trainer export` with model=, and use that export",
         ) from None
 
 
@@ -45,8 +45,8 @@ def class_numbers(teacher: Weights, classes: Sequence[str]) -> list[int]:
     for name in names:
         if name not in numbers:
             raise UserError(
-                f"the teacher has no class '{display_name(name)}'; "
-                "fine-tune it on these classes first, or remove teacher="
+                f"the teacher has no class '{display_name(name)}'",
+                "fine-tune it on these classes first, or remove teacher=",
             )
     return [numbers[name] for name in names]
 

@@ -29,7 +29,7 @@ class Weights:
     def check(self, reference: str) -> None:
         """Refuses weights that cannot classify as they are."""
         if not self.classes:
-            raise UserError(f"{reference} has no classifier; train one with init={reference}")
+            raise UserError(f"{reference} has no classifier", f"train one with init={reference}")
         check_tensors(
             meta_model(self.model, len(self.classes), with_aux=False).state_dict(),
             inference_tensors(self.model, self.tensors),

@@ -97,7 +97,7 @@ def read_file(path: Path) -> Any:
             problem = "holds Python objects, which are never loaded"
         else:
             problem = "is not a checkpoint, or is in PyTorch's old format and cannot be read safely"
-        raise UserError(f"{path} {problem}; save its state_dict alone") from None
+        raise UserError(f"{path} {problem}", "save its state_dict alone") from None
     except Exception:  # damage shows up as many types
         raise UserError(f"{path} is truncated, damaged or not a checkpoint") from None
 
@@ -110,8 +110,8 @@ def parse(contents: Any, path: Path) -> Checkpoint:
     """What `read_file` returned for `path`, checked and brought up to today's format."""
     if is_ours(contents) and contents["format"] > FORMAT:
         raise UserError(
-            f"{path} has format {contents['format']}, and this version reads up to {FORMAT}; "
-            "upgrade trainer"
+            f"{path} has format {contents['format']}, and this version reads up to {FORMAT}",
+            "upgrade trainer",
         )
     if not is_ours(contents) or not contents.keys() >= _REQUIRED or not zipfile.is_zipfile(path):
         raise UserError(f"{path} is not a checkpoint of this trainer")

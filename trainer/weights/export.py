@@ -35,10 +35,10 @@ def check_destination(path: Path) -> None:
         return
     if not is_onnx:
         raise UserError(
-            f"{path} exists, and may be the only copy of its weights; remove it or change output="
+            f"{path} exists, and may be the only copy of its weights", "remove it or change output="
         )
     if not _is_our_onnx(path):
-        raise UserError(f"{path} exists, and trainer did not write it; change output=")
+        raise UserError(f"{path} exists, and trainer did not write it", "change output=")
 
 
 def _is_our_onnx(path: Path) -> bool:
@@ -92,7 +92,7 @@ def write_onnx(weights: Weights, path: Path) -> float:
 
     tensors = (value for value in weights.tensors.values() if isinstance(value, Tensor))
     if sum(tensor.nbytes for tensor in tensors) > LARGEST_ONNX_BYTES:
-        raise UserError("an ONNX file holds at most 2 GB; export to .safetensors")
+        raise UserError("an ONNX file holds at most 2 GB", "export to .safetensors")
     images = _noise(weights.preprocessing)
     data = _as_onnx(weights, images[:2])
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
@@ -104,7 +104,7 @@ def write_onnx(weights: Weights, path: Path) -> float:
     error = float(torch.cat(differences).abs().max())
     if not error <= TOLERANCE * max(1, float(expected.abs().max())):
         raise UserError(
-            f"ONNX Runtime's logits differ from PyTorch's by {error:.2g}; nothing was written"
+            f"ONNX Runtime's logits differ from PyTorch's by {error:.2g}", "nothing was written"
         )
     with atomic_write(path) as file:
         file.write(data)
@@ -137,13 +137,13 @@ def _as_onnx(weights: Weights, images: Tensor) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UserError(
-            f"PyTorch cannot turn {name} into ONNX: {reason}; export to .safetensors"
+            f"PyTorch cannot turn {name} into ONNX: {reason}", "export to .safetensors"
         ) from None
     assert program
     graph = program.model.graph
     if graph.inputs[0].shape and isinstance(graph.inputs[0].shape[0], int):
         raise UserError(
-            f"the ONNX graph of {name} takes one batch size only; export to .safetensors"
+            f"the ONNX graph of {name} takes one batch size only", "export to .safetensors"
         )
     program.model.metadata_props.update(metadata(weights))
     for node in graph.all_nodes():

@@ -81,8 +81,8 @@ def _recognised(path: Path, tensors: Mapping[str, Tensor], origin: Origin) -> Mo
         if origin.is_timm or timm_models.has_network(name):
             return _at_own_size(ModelConfig("timm", arch=origin.arch))
     raise UnnamedNetwork(
-        f"{path} does not say which network it holds; add model=torchvision or model=timm "
-        "with model.arch=NAME, or model=NAME"
+        f"{path} does not say which network it holds",
+        "add model=torchvision or model=timm with model.arch=NAME, or model=NAME",
     )
 
 

@@ -43,7 +43,7 @@ def safetensors_metadata(weights: Weights) -> dict[str, str]:
 def exported_weights(path: Path, tensors: dict[str, Tensor], texts: Mapping[str, str]) -> Weights:
     try:
         if int(texts[FORMAT_KEY]) > FORMAT:
-            raise UserError(f"{path} was exported by a newer version; upgrade trainer")
+            raise UserError(f"{path} was exported by a newer version", "upgrade trainer")
         preprocessing = json.loads(texts["preprocessing"])
         preprocessing["mean_image"] = tensors.pop(MEAN_IMAGE, None)
         return Weights(
@@ -55,4 +55,4 @@ def exported_weights(path: Path, tensors: dict[str, Tensor], texts: Mapping[str,
             own_file=path,
         )
     except (KeyError, TypeError, ValueError):
-        raise UserError(f"the metadata of {path} is damaged; export it again") from None
+        raise UserError(f"the metadata of {path} is damaged", "export it again") from None

@@ -36,7 +36,7 @@ def pretrained(name: str) -> Weights:
         if timm_models.has_network(name.partition(".")[0]):
             close = [f"timm/{name}"]
         advice = ", ".join(f"pretrained:{other}" for other in close or ["inceptionv3", "timm/NAME"])
-        raise UserError(f"there is no pretrained:{name}; try {advice}")
+        raise UserError(f"there is no pretrained:{name}", f"try {advice}")
     if name in ("alexnet", "googlenet"):
         say(f"pretrained:{name} is torchvision's variant (model=torchvision), not the paper's")
     return _from_torchvision(name)
@@ -59,20 +59,21 @@ def _from_hub(repository: str, file_name: str = "model.safetensors") -> dict[str
     except Exception as error:  # the hub's own errors, and its HTTP client's
         raise UserError(
             f"could not download {file_name} of {repository} from huggingface.co "
-            f"({type(error).__name__}); check the connection, or give a file"
+            f"({type(error).__name__})",
+            "check the connection, or give a file",
         ) from None
     try:
         return safetensors.torch.load_file(path)
     except safetensors.SafetensorError:
-        raise UserError(f"{Path(path).resolve()} is damaged; delete it and try again") from None
+        raise UserError(f"{Path(path).resolve()} is damaged", "delete it and try again") from None
 
 
 def _from_timm(name: str) -> Weights:
     described = timm_models.metadata(name)
     if not described["hf_hub_id"]:
         raise UserError(
-            f"timm has published no weights for {name} on huggingface.co; "
-            f"model=timm model.arch={name} trains it from scratch"
+            f"timm has published no weights for {name} on huggingface.co",
+            f"model=timm model.arch={name} trains it from scratch",
         )
     # With its tag, the name keeps its meaning when timm changes a network's default weights.
     arch = ".".join(filter(None, [described["architecture"], described["tag"]]))
@@ -98,8 +99,8 @@ def _from_torchvision(arch: str) -> Weights:
         raise UserError(f"could not download {published.url}: {error}") from None
     except pickle.UnpicklingError:
         raise UserError(
-            f"{published.url} is in PyTorch's old format, which this PyTorch cannot read safely; "
-            "give the weights as a .safetensors file"
+            f"{published.url} is in PyTorch's old format, which this PyTorch cannot read safely",
+            "give the weights as a .safetensors file",
         ) from None
     transform = published.transforms()
     model = ModelConfig("torchvision", size=transform.crop_size[0], arch=arch)

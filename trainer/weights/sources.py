@@ -33,8 +33,8 @@ def read_weights(reference: str, model: ModelConfig | None = None) -> Weights:
         weights = _from_safetensors(path, model) if is_safetensors else _from_torch(path, model)
     if weights.model.name not in MODELS.entries:
         raise UserError(
-            f"{reference} needs the model '{weights.model.name}', which is not registered; "
-            "add plugins=FILE for the file that registers it, or import that file first"
+            f"{reference} needs the model '{weights.model.name}', which is not registered",
+            "add plugins=FILE for the file that registers it, or import that file first",
         )
     if model is None or weights.own_file:
         return weights
@@ -44,7 +44,7 @@ def read_weights(reference: str, model: ModelConfig | None = None) -> Weights:
 def weights_file(reference: str) -> Path:
     path = Path(reference).expanduser()
     if not path.exists():
-        raise UserError(f"{path} does not exist; give a run folder, a file or pretrained:NAME")
+        raise UserError(f"{path} does not exist", "give a run folder, a file or pretrained:NAME")
     if not path.is_dir():
         return path
     for name in (checkpoint.BEST, *_HUB_FILES):
@@ -52,8 +52,8 @@ def weights_file(reference: str) -> Path:
             return path / name
     if (path / checkpoint.LAST).exists():
         raise UserError(
-            f"{path} has no {checkpoint.BEST}, which the first validation writes; "
-            f"its latest weights are in {shlex.quote(str(path / checkpoint.LAST))}, so name that"
+            f"{path} has no {checkpoint.BEST}, which the first validation writes",
+            f"its latest weights are in {shlex.quote(str(path / checkpoint.LAST))}, so name that",
         )
     raise UserError(f"{path} is not a run folder: it has no {checkpoint.BEST}")
 

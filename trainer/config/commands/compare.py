@@ -34,10 +34,10 @@ class CompareConfig(CommandConfig):
 
     def check(self) -> None:
         if not self.curves:
-            raise UserError("curves= is empty; name one, such as curves=val_top1")
+            raise UserError("curves= is empty", "name one, such as curves=val_top1")
         for key in ("curves", "against"):
             if key in self.request.keys and not self.output:
-                raise UserError(f"{key}= has no effect without a picture; add output=curves.png")
+                raise UserError(f"{key}= has no effect without a picture", "add output=curves.png")
 
 
 CONFIG = CompareConfig

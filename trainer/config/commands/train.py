@@ -176,7 +176,7 @@ class TrainConfig(RuntimeConfig):
                 raise UserError(f"parallel=split needs model.towers=two, not {self.model.towers}")
         if self.freeze and not self.init:
             raise UserError(
-                "freeze=true would freeze random weights; add init=RUN or pretrained:NAME"
+                "freeze=true would freeze random weights", "add init=RUN or pretrained:NAME"
             )
         if self.optimizer.nesterov and not self.optimizer.momentum:
             raise UserError("optimizer.nesterov=true needs optimizer.momentum above 0")

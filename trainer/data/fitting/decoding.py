@@ -23,7 +23,7 @@ def measure_decoding(train: Index, alpha: str = "auto") -> Decoding:
         stored = stored_decoding(Path(train.root))
         if alpha not in ("auto", stored.alpha):
             raise UserError(
-                f"{train.root} was packed with data.alpha={stored.alpha}; pack it again"
+                f"{train.root} was packed with data.alpha={stored.alpha}", "pack it again"
             )
         return stored
     if alpha == "auto":
@@ -51,7 +51,8 @@ def _check_transparency(train: Index) -> None:
             "ignore": "have an alpha band that is nowhere opaque, so they decode nearly white",
         }
         raise UserError(
-            f"images such as {train.path(lost[answer][0])} {problems[answer]}; pass "
+            f"images such as {train.path(lost[answer][0])} {problems[answer]}",
+            "pass "
             "data.alpha=black (lay them over black) or data.alpha=ignore (drop the alpha band) or "
-            "data.alpha=white (as they are)"
+            "data.alpha=white (as they are)",
         )

@@ -43,7 +43,7 @@ def fit_preprocessing(
     else:
         has_fixed_window = augment.crop == "square" and augment.start_scale == 1
         if inherited.mean_image is not None and not has_fixed_window:
-            raise UserError("the weights of init= subtract a mean image; add augment=alexnet")
+            raise UserError("the weights of init= subtract a mean image", "add augment=alexnet")
         preprocessing = inherited.at_crop(crop)
     if alpha == "auto" and preprocessing.alpha != "white" and train.storage != "pack":
         alpha = preprocessing.alpha

@@ -57,8 +57,8 @@ def position(where: object, header: Sequence[str], key: str, wanted: str) -> int
         return int(wanted) - 1
     listed = f"{some(header, 12)}, or " if all(header) else ""
     raise UserError(
-        f"{where} has no column {wanted}; set data.{key} to {listed}"
-        f"a number from 1 to {len(header)}"
+        f"{where} has no column {wanted}",
+        f"set data.{key} to {listed}a number from 1 to {len(header)}",
     )
 
 
@@ -125,7 +125,8 @@ class Columns:
         for cell in set(cells).difference(*found.values()):
             raise UserError(
                 f"{self.where} has {cell!r} in column {self.header[self.split] or self.split + 1}, "
-                "which is no split; write train, val or test there, or remove those rows"
+                "which is no split",
+                "write train, val or test there, or remove those rows",
             )
         return found
 
@@ -137,8 +138,8 @@ class Columns:
             column = position(self.where, self.header, "label_column", data.label_column)
             if column not in self.free:
                 raise UserError(
-                    f"column {data.label_column} of {self.where} holds images or other data; "
-                    "data.label_column counts from 1"
+                    f"column {data.label_column} of {self.where} holds images or other data",
+                    "data.label_column counts from 1",
                 )
             return [column]
         for at in self.free:

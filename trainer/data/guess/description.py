@@ -247,7 +247,9 @@ def _check_exclude(trees: Trees, found: Description, data: DataConfig) -> None:
             (trees.open(s.root, s.archives, s.exclude), s.exclude[at]) for s in found.values()
         )
         if found and not has_magic(pattern) and not any(tree.exists(path) for tree, path in places):
-            raise UserError(f"data.exclude={pattern} does not exist; give its path from data.root")
+            raise UserError(
+                f"data.exclude={pattern} does not exist", "give its path from data.root"
+            )
 
 
 def _check_columns(context: Context, found: Description) -> None:
@@ -266,7 +268,7 @@ def _check_columns(context: Context, found: Description) -> None:
     }
     for key in filter(keys.get, keys):
         raise UserError(
-            f"data.{key} names a column, but the data has no label file with it; remove it"
+            f"data.{key} names a column, but the data has no label file with it", "remove it"
         )
 
 

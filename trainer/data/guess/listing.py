@@ -72,7 +72,7 @@ def open_listing(context: Context, scope: str, path: str, split: str | None) -> 
     tree, data = context.tree, context.data
     is_named = bool(split or data.label_column) or is_named_for_labels(path)
     if not is_named and tree.size(path) > GUESSED_BYTES:
-        raise UserError("it is too large to read unasked; give it as data.train to use it")
+        raise UserError("it is too large to read unasked", "give it as data.train to use it")
     lines = read_lines(tree, path)
     places = _places(context, scope, path, [split])
     first_cells = re.split(r'[,;\t"]', lines[0][1]) if lines else []

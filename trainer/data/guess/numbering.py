@@ -64,7 +64,7 @@ def own_names(trees: Trees, spec: SplitSpec, index: Index, file: str | None, who
     for name, count in Counter(names.by_label.values()).items():
         if count > 1:
             raise UserError(
-                f"{names.source} gives {count} labels the name '{name}'; make them differ"
+                f"{names.source} gives {count} labels the name '{name}'", "make them differ"
             )
     return names
 
@@ -118,8 +118,8 @@ def _listed_names(path: Path, lines: list[str], numbers: set[int], whole: bool) 
     is_part = spare > HEADING_LINES or (spare > 0 and all(map(wnid_of, lines)))
     if whole and spare and not is_part:
         raise UserError(
-            f"{path} has {len(lines)} names, but the labels run from 0 to {max(numbers)}; "
-            "give one name for each, or start each line with its number"
+            f"{path} has {len(lines)} names, but the labels run from 0 to {max(numbers)}",
+            "give one name for each, or start each line with its number",
         )
     return dict(enumerate(lines))
 

@@ -108,6 +108,6 @@ def _with_devkit(
     if not name.startswith("ilsvrc20"):
         return None
     raise UserError(
-        f"ImageNet's validation images have no labels; put {archive}.tar.gz, {_KAGGLE_CSV} or "
-        f"val.txt in {tree.root / scope}"
+        "ImageNet's validation images have no labels",
+        f"put {archive}.tar.gz, {_KAGGLE_CSV} or val.txt in {tree.root / scope}",
     )

@@ -34,8 +34,8 @@ def describe(context: Context, scope: str, paths: list[str], split: str | None) 
     label = table.label(context.data, declared)
     if len(label) != 1 or (split == "test" and not table.values(label[0])):
         raise UserError(
-            f"{table.where} has no column of labels; name one with data.label_column, "
-            "or unpack it if it holds class folders"
+            f"{table.where} has no column of labels",
+            "name one with data.label_column, or unpack it if it holds class folders",
         )
     name = table.header[label[0]]
     if spec.reader == "parquet":
@@ -64,7 +64,7 @@ def _parquet(context: Context, shards: list[str]) -> tuple[SplitSpec, Columns]:
         binary = [field.name for field in file.schema_arrow if "binary" in str(field.type)]
     images = [name for name in header if f"{name}.bytes" in leaves or name in binary]
     if not images:
-        raise UserError(f"{where} holds no images; if it lists files and labels, save it as CSV")
+        raise UserError(f"{where} holds no images", "if it lists files and labels, save it as CSV")
     image = _image_field(context, where, [name for name in images if name == "image"], images)
     skipped = [at for at, name in enumerate(header) if name in images or name.startswith("__")]
     table = Columns(where, header, lambda at: parquet.column(tree, shards, header[at])[0], skipped)
@@ -114,7 +114,7 @@ def _info(context: Context, scope: str, shards: list[str], split: str | None) ->
         info = dict(json.load(tree.open(found))) if found else {}
     except (ValueError, TypeError):
         raise UserError(
-            f"{tree.root / str(found)} is not a JSON object; fix or remove it"
+            f"{tree.root / str(found)} is not a JSON object", "fix or remove it"
         ) from None
     present = set(map(os.path.basename, shards))
     for name, details in info.get("splits", {}).items():

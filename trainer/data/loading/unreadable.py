@@ -37,7 +37,8 @@ class UnreadableFiles:
                 other_way = f" or raise data.max_unreadable={self.share}" if can_allow_more else ""
                 raise UserError(
                     f"{len(self.rows):,} of {len(self.index):,} images are unreadable, such as "
-                    f"{self.index.path(row)}; fix them{other_way}"
+                    f"{self.index.path(row)}",
+                    f"fix them{other_way}",
                 )
 
     def paths(self) -> list[str]:

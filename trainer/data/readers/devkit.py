@@ -23,7 +23,7 @@ def labels(tree: Tree, spec: SplitSpec, images: list[str]) -> tuple[list[str], l
         files[truth_file] = tree.open(test_labels[0]).read()
     for name in (META, truth_file):
         if name not in files:
-            raise UserError(f"{path} has no {name}; download the devkit again")
+            raise UserError(f"{path} has no {name}", "download the devkit again")
     wnids = _wnids_by_id(path, files[META], year)
     truth = []
     for number, line in enumerate(files[truth_file].decode("utf-8-sig", "replace").splitlines(), 1):
@@ -57,7 +57,7 @@ def _files(tree: Tree, devkit: str, names: tuple[str, ...]) -> dict[str, bytes]:
                 if name in names and (file := tar.extractfile(member)):
                     files[name] = file.read()
     except (tarfile.TarError, EOFError, OSError):
-        raise UserError(f"{tree.root / devkit} is damaged; download it again") from None
+        raise UserError(f"{tree.root / devkit} is damaged", "download it again") from None
     return files
 
 
@@ -70,4 +70,4 @@ def _wnids_by_id(path: Path, meta: bytes, year: int) -> dict[str, str]:
         leaves = synsets[synsets["num_children"] == 0]
         return {str(int(leaf[f"ILSVRC{year}_ID"])): str(leaf["WNID"]) for leaf in leaves}
     except Exception as error:  # SciPy raises many types on damaged files.
-        raise UserError(f"{path}: cannot read {META} ({error}); download it again") from None
+        raise UserError(f"{path}: cannot read {META} ({error})", "download it again") from None

@@ -47,7 +47,7 @@ def read_with_devkit(tree: Tree, spec: SplitSpec) -> Index:
             images = sorted(item for item in tars.members(file) if IMAGE_NAME.search(item.name))
         entries = [Entry(name, "", place, offset, size) for name, offset, size in images]
     if not entries:
-        raise UserError(f"{tree.root / place} holds no images; download it again")
+        raise UserError(f"{tree.root / place} holds no images", "download it again")
     labels, notes = devkit.labels(tree, spec, [entry.name for entry in entries])
     labelled = (entry._replace(label=label) for entry, label in zip(entries, labels, strict=True))
     if is_flat:
@@ -67,6 +67,6 @@ def read_annotated(tree: Tree, spec: SplitSpec) -> Index:
     for image in tree.images(folder):
         label = labels.get(image_id(os.path.basename(image)), "")
         if not label and not tree.is_excluded(image):
-            raise UserError(f"{tree.root / path} has no label for {image}; add one or remove it")
+            raise UserError(f"{tree.root / path} has no label for {image}", "add one or remove it")
         entries.append(Entry(image, label))
     return tree.index(spec.options["layout"], entries)

@@ -26,7 +26,7 @@ def opened(path: Path) -> Iterator[Any]:
         with pyarrow.parquet.ParquetFile(path) as file:
             yield file
     except (pyarrow.ArrowException, OSError, json.JSONDecodeError):
-        raise UserError(f"{path} is truncated or damaged; download it again") from None
+        raise UserError(f"{path} is truncated or damaged", "download it again") from None
 
 
 def class_names(info: dict[str, Any], column: str) -> list[str]:
@@ -65,8 +65,8 @@ def read(tree: Tree, spec: SplitSpec) -> Index:
     total = re.search(r"-of-(\d+)", Path(shards[0]).name)
     if total and int(total[1]) > len(shards):
         raise UserError(
-            f"{tree.root / shards[0]} is one of {int(total[1])} files, but there are "
-            f"{len(shards)}; finish the download"
+            f"{tree.root / shards[0]} is one of {int(total[1])} files, but there are {len(shards)}",
+            "finish the download",
         )
     labels, names = column(tree, shards, options["label"])
     subjects = column(tree, shards, options["group"])[0] if "group" in options else None

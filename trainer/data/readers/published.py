@@ -22,12 +22,12 @@ def read(tree: Tree, spec: SplitSpec) -> Index:
     try:
         labelled = list(_SETS[layout](tree, first, second, spec.options.get("part", "")))
     except (LookupError, ValueError, TypeError):
-        raise UserError(f"{where} is not as it was published; download it again") from None
+        raise UserError(f"{where} is not as it was published", "download it again") from None
     present = set(tree.images(folder))
     for name, _ in labelled:
         if join(folder, name) not in present:
             raise UserError(
-                f"{where} lists {name}, which is not in {tree.root / folder}; restore the image"
+                f"{where} lists {name}, which is not in {tree.root / folder}", "restore the image"
             )
     return tree.index(layout, (Entry(join(folder, name), label) for name, label in labelled))
 
@@ -60,7 +60,9 @@ def _variable(tree: Tree, path: str, name: str) -> Any:
     try:
         return loadmat(file, squeeze_me=True)[name].reshape(-1)
     except Exception:  # SciPy has many ways to refuse a damaged file.
-        raise UserError(f"cannot read '{name}' in {tree.root / path}; download it again") from None
+        raise UserError(
+            f"cannot read '{name}' in {tree.root / path}", "download it again"
+        ) from None
 
 
 _SETS: dict[str, Callable[..., Labelled]] = {FLOWERS: _flowers, CARS: _cars, BIRDS: _birds}

@@ -55,8 +55,8 @@ def _parse_table(tree: Tree, path: str, options: Options) -> Table:
             continue
         if is_too_wide:
             raise UserError(
-                f"{where} line {line} has more than the {width} cells of the other lines; "
-                "put quotes round a cell that holds the separator"
+                f"{where} line {line} has more than the {width} cells of the other lines",
+                "put quotes round a cell that holds the separator",
             )
         if "\n" in "".join(cells) and _holds_rows(cells, dialect, image, locator):
             raise UserError(f"{where} line {line} opens a quote and does not close it")
@@ -155,8 +155,8 @@ def _one_label_each(
             if not options.get("combine"):
                 raise UserError(
                     f"{where} line {table.lines[row]} gives {path} a second label, and multi-label "
-                    "data cannot be trained on; keep one, or pass data.labels=exact to make each "
-                    "combination a class"
+                    "data cannot be trained on",
+                    "keep one, or pass data.labels=exact to make each combination a class",
                 )
             several.setdefault(path, {before}).add(label)
     for row in rows:

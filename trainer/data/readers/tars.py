@@ -37,4 +37,4 @@ def members(file: BinaryIO, start: int = 0, size: int | None = None) -> list[Mem
                 return found
     except tarfile.TarError:
         pass
-    raise UserError(f"{file.name} is truncated, damaged or compressed; download it again")
+    raise UserError(f"{file.name} is truncated, damaged or compressed", "download it again")

@@ -35,7 +35,7 @@ def read_lines(tree: Tree, path: str) -> list[Line]:
     try:
         text = io.TextIOWrapper(tree.open(path), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
-        raise UserError(f"{tree.root / path} is not UTF-8 text; save it as UTF-8") from None
+        raise UserError(f"{tree.root / path} is not UTF-8 text", "save it as UTF-8") from None
     lines = enumerate(text.split("\n"), 1)
     return [(number, line) for number, line in lines if line.strip(' \t,;|"')]
 
@@ -69,7 +69,7 @@ def _separated(where: Path, lines: list[Line], separator: str) -> Iterator[Row]:
             start = reader.line_num
     except csv.Error as error:
         problem = f"{where} line {lines[start][0]} is not CSV ({error})"
-        raise UserError(f"{problem}; look for a quote that is not closed") from None
+        raise UserError(f"{problem}", "look for a quote that is not closed") from None
 
 
 def _json_lines(where: Path, lines: list[Line]) -> Iterator[Row]:

@@ -209,7 +209,7 @@ class Tree:
         try:
             self.archives[archive] = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
-            raise UserError(f"{path} is truncated or damaged; download it again") from None
+            raise UserError(f"{path} is truncated or damaged", "download it again") from None
         contents: dict[str, tuple[set[str], set[str]]] = {archive: (set(), set())}
         for member in self.archives[archive].infolist():
             parts = [part for part in re.split(r"[/\\]", _name_of(member)) if part not in ("", ".")]
@@ -217,7 +217,7 @@ class Tree:
                 continue
             is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             if member.flag_bits & _ENCRYPTED_FLAG or not is_plain:
-                raise UserError(f"{path} is encrypted or not compressed by deflate; unzip it")
+                raise UserError(f"{path} is encrypted or not compressed by deflate", "unzip it")
             folder = archive
             for part in parts[:-1]:
                 contents[folder][0].add(part)

@@ -61,8 +61,8 @@ def chosen_policy(augment: AugmentConfig) -> Policy | None:
     known = AUGMENTS.options[augment.policy]
     if unknown := sorted(augment.options.keys() - known.keys()):
         raise UserError(
-            f"augment.policy={augment.policy} has no option '{unknown[0]}'; "
-            f"its options are: {', '.join(known) or 'none'}"
+            f"augment.policy={augment.policy} has no option '{unknown[0]}'",
+            f"its options are: {', '.join(known) or 'none'}",
         )
     if policy is None:
         return None

@@ -73,11 +73,11 @@ def wants_gpu_decoding(index: Index, data: DataConfig, device: torch.device) -> 
         return is_possible and take_census(index).suits_gpu
     if index.storage != "pack":
         raise UserError(
-            "data.decode=gpu reads only packs; use data.decode=auto, or run `trainer pack` and "
-            "give its output as data.root"
+            "data.decode=gpu reads only packs",
+            "use data.decode=auto, or run `trainer pack` and give its output as data.root",
         )
     if obstacle := triton_obstacle(device):
-        raise UserError(f"data.decode=gpu cannot run: {obstacle}; use data.decode=auto")
+        raise UserError(f"data.decode=gpu cannot run: {obstacle}", "use data.decode=auto")
     return True
 
 

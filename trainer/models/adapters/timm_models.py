@@ -49,13 +49,13 @@ def metadata(arch: str | None) -> dict[str, Any]:
     name, _, tag = str(arch).partition(".")
     if not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models(), n=3)
-        raise UserError(f"timm has no network '{name}'; try {', '.join(close) or 'resnet50'}")
+        raise UserError(f"timm has no network '{name}'", f"try {', '.join(close) or 'resnet50'}")
     try:
         found = timm.get_pretrained_cfg(str(arch))
     except RuntimeError:
         tagged = timm.list_pretrained(f"{name}.*")
         raise UserError(
-            f"timm has no weights '{tag}' for {name}; try {', '.join(tagged[:5]) or name}"
+            f"timm has no weights '{tag}' for {name}", f"try {', '.join(tagged[:5]) or name}"
         ) from None
     return (found or timm.models.PretrainedCfg()).to_dict(remove_null=False)
 
@@ -111,7 +111,7 @@ def converted(config: ModelConfig, classes: int, tensors: dict[str, Tensor]) -> 
 def _create(config: ModelConfig, classes: int, **loading: Any) -> nn.Module:
     for key in config.options:
         if key.startswith(_LOADING_OPTIONS):
-            raise UserError(f"model.options.{key} is not allowed; give weights with init=")
+            raise UserError(f"model.options.{key} is not allowed", "give weights with init=")
     described = metadata(config.arch)
     options = dict(config.options)
     own_size = described["input_size"][-1]

@@ -47,7 +47,7 @@ class TorchvisionModel(ModelEntry):
         if arch not in architectures():
             close = difflib.get_close_matches(arch, architectures(), n=3)
             raise UserError(
-                f"model.arch={arch} is not in torchvision; try {', '.join(close) or 'resnet50'}"
+                f"model.arch={arch} is not in torchvision", f"try {', '.join(close) or 'resnet50'}"
             )
         options: dict[str, Any] = {"num_classes": classes}
         if arch in WITH_AUX_HEADS:
