@@ -4,12 +4,15 @@ BIN := .venv/bin
 READY := .venv/.installed
 OLDEST := .venv-oldest
 PARALLEL := -n auto --maxprocesses 4 --dist worksteal
+QUICK := tests/test_api.py tests/test_cli.py tests/test_system.py tests/analysis tests/data tests/ops \
+	$(addprefix tests/evaluation/test_,outputs.py predictor.py selection.py splits.py) \
+	$(addprefix tests/training/test_,execution.py kfold.py loop.py scoring_crop.py step.py updates.py)
 # ARGS may choose tests from only one of a target's two runs. pytest ends the other with status 5.
 OR_NONE_CHOSEN = $(if $(ARGS),|| [ $$? = 5 ])
 # Paths reach the commands through the environment, so spaces and quotes in them are safe.
 export DATA CHECKPOINT
 
-.PHONY: help demo train eval test test-gpu test-oldest lint bench
+.PHONY: help demo train eval test test-quick test-gpu test-oldest lint bench
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -40,6 +43,9 @@ lint: $(READY) ## check style, types and the order of imports
 test: lint ## lint, the CPU tests, and the short tier of the GPU tests
 	$(BIN)/python -m pytest $(PARALLEL) -m 'not gpu' $(ARGS) $(OR_NONE_CHOSEN)
 	$(BIN)/python -m tests.gpu $(PARALLEL) -m 'gpu and not slow' $(ARGS) $(OR_NONE_CHOSEN)
+
+test-quick: $(READY) ## two minutes of the CPU tests, for use while working
+	$(BIN)/python -m pytest $(PARALLEL) $(QUICK) $(ARGS)
 
 test-gpu: $(READY) ## all the GPU tests, on a card or else on the simulator
 	$(BIN)/python -m tests.gpu $(PARALLEL) -m gpu $(ARGS)

@@ -15,6 +15,7 @@ from trainer.data.fitting.white_level import measure_white_level
 from trainer.data.index import Entry, Index
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.migrate.checkpoints import upgraded_checkpoint
 from trainer.system.errors import UserError
 
 PLAIN = Preprocessing(32, 37, [0.0] * 3, [1.0] * 3)
@@ -118,6 +119,7 @@ def test_a_run_without_flips_gets_the_unmirrored_half(tmp_path, crops):
 def test_saved_forms_old_and_new_open():
     old = {"crop": 32, "resize": 37, "mean": PLAIN.mean, "std": PLAIN.std, "mean_image": None}
     assert Preprocessing.from_dict(old).as_dict() == PLAIN.as_dict()
-    assert not Preprocessing.from_dict(old, flip="none").mirrors
+    run = {"format": 1, "config": {"augment": {"flip": "none"}}, "preprocessing": old}
+    assert not Preprocessing.from_dict(upgraded_checkpoint(run)["preprocessing"]).mirrors
     new = replace(PLAIN, whole=True, mirrors=False, white_level=4095).as_dict()
     assert Preprocessing.from_dict(new).as_dict() == new
