@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from trainer.config.commands.train import TrainConfig
 from trainer.config.setting import Request, as_dict, from_dict
@@ -28,6 +29,7 @@ from trainer.training.plan import Plan, make_plan, with_sizes
 from trainer.training.state import Progress
 from trainer.training.teacher import read_teachers
 from trainer.weights import checkpoint
+from trainer.weights.bundle import Weights
 from trainer.weights.checkpoint import LAST, Checkpoint, Tensors
 
 
@@ -103,39 +105,42 @@ def new_run(asked: TrainConfig) -> tuple[PreparedRun, Launcher]:
     launcher = placement.launcher_for(config)
     splits = _checked_splits(config, mesh)
     teachers = read_teachers(config.teacher, splits.train.classes)
-    message = None
-    if mesh.is_leader:
-        initial = {}
-        if source:
-            model, classes = with_sizes(config, source).model, splits.train.classes
-            initial = finetune.inherited(
-                source, str(config.init), model, classes, config.has_aux_heads
-            )
-        for weights in filter(None, [source, *teachers]):
-            splits = splits.inheriting(record_of(weights))
-        plan = make_plan(config, splits.train, source, placement.hardware_of(launcher))
-        settings = as_dict(plan.config), plan.config.request.state_dict()
-        message = (
-            *settings,
-            plan.preprocessing.as_dict(),
-            plan.colour_axes,
-            initial,
-            splits.record(),
-        )
-    values, request, preprocessing, colour_axes, initial, record = mesh.broadcast(
-        message, "the leader's preparation"
-    )
-    config = replace(
-        from_dict(TrainConfig, values), request=Request(**request, job=asked.request.job)
-    )
+    own = _start(config, source, teachers, splits, launcher) if mesh.is_leader else None
+    start = mesh.broadcast(own, "the leader's preparation")
+    planned = from_dict(TrainConfig, start["config"])
+    request = Request(**start["request"], job=asked.request.job)
     # Each host may keep the data in a place of its own.
-    config = replace(config, data=replace(asked.data, crop=config.crop))
-    splits = replace(splits, data_record=DataRecord.from_json(record))
-    plan = Plan.for_images(
-        config, splits.train, Preprocessing.from_dict(preprocessing), colour_axes
-    )
+    config = replace(planned, request=request, data=replace(asked.data, crop=planned.crop))
+    splits = replace(splits, data_record=DataRecord.from_json(start["data_record"]))
+    preprocessing = Preprocessing.from_dict(start["preprocessing"])
+    plan = Plan.for_images(config, splits.train, preprocessing, start["colour_axes"])
     run = _ready(replace(plan, teachers=teachers), splits, launcher)
-    return replace(run, initial=initial), launcher
+    return replace(run, initial=start["model"]), launcher
+
+
+def _start(
+    config: TrainConfig,
+    source: Weights | None,
+    teachers: list[Weights],
+    splits: Splits,
+    launcher: Launcher,
+) -> dict[str, Any]:
+    """What a new run begins with, as plain values under the keys of a checkpoint."""
+    initial = {}
+    if source:
+        model, classes = with_sizes(config, source).model, splits.train.classes
+        initial = finetune.inherited(source, str(config.init), model, classes, config.has_aux_heads)
+    for weights in filter(None, [source, *teachers]):
+        splits = splits.inheriting(record_of(weights))
+    plan = make_plan(config, splits.train, source, placement.hardware_of(launcher))
+    return {
+        "config": as_dict(plan.config),
+        "request": plan.config.request.state_dict(),
+        "preprocessing": plan.preprocessing.as_dict(),
+        "colour_axes": plan.colour_axes,
+        "model": initial,
+        "data_record": splits.record(),
+    }
 
 
 def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, Launcher]:
