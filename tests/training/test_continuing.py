@@ -274,6 +274,22 @@ def test_a_signal_stops_a_run_that_waits_for_its_data(trainer, command, monkeypa
     assert load("run")["step"] == 3
 
 
+def test_a_signal_during_the_warm_up_stops_the_run_after_its_first_step(
+    trainer, command, monkeypatch
+):
+    build = Stepper.__init__
+
+    def signalled(*arguments):
+        assert signal.getsignal(signal.SIGUSR1) is not signal.SIG_DFL
+        os.kill(os.getpid(), signal.SIGUSR1)
+        build(*arguments)
+
+    monkeypatch.setattr(Stepper, "__init__", signalled)
+    with pytest.raises(Interrupted):
+        trainer(*command)
+    assert load("run")["step"] == 1
+
+
 def test_a_signal_during_the_last_save_is_not_swallowed(trainer, command, monkeypatch):
     save = run_folder.save
 

@@ -24,8 +24,8 @@ from trainer.training.stepper import Stepper, ready_stepper
 def train_rank(mesh: Mesh, run: PreparedRun) -> Progress:
     progress, signals = run.progress(), list[int]()
     with (
-        ready_to_train(run, mesh) as (stepper, source),
         on_stop_signal(signals.append),
+        ready_to_train(run, mesh) as (stepper, source),
         run_folder.BackgroundSaver(run.folder) as saver,
     ):
         announce(run, progress.step, stepper, source)
