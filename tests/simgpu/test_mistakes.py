@@ -8,7 +8,9 @@ import torch
 
 pytestmark = pytest.mark.usefixtures("simulator")
 
-TRIES = 12
+# Enough that the default stream's priority is drawn again many times. With one priority throughout,
+# a run in which it is the lowest would never lose a race.
+TRIES = 600
 
 
 def is_ever_wrong(is_right):
@@ -67,7 +69,8 @@ def test_a_pinned_buffer_refilled_too_soon(waits):
 @pytest.mark.parametrize("waits", [True, False])
 def test_a_race_inside_a_graph(waits):
     x = torch.zeros(8, device="cuda")
-    side = torch.cuda.Stream()
+    # Streams come from a pool for each priority, and this must not be the capture's own.
+    side = torch.cuda.Stream(priority=-1)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         main = torch.cuda.current_stream()
         side.wait_stream(main)
@@ -87,7 +90,7 @@ def test_a_race_inside_a_graph(waits):
 
 
 def test_a_stream_that_sleeps_loses_every_race():
-    for _ in range(TRIES):
+    for _ in range(12):
         x = torch.zeros(8, device="cuda")
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
