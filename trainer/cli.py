@@ -12,7 +12,6 @@ from typing import Any
 
 from trainer.commands import Result, run_command
 from trainer.config.schema import SCHEMAS
-from trainer.sweep import run_sweep
 from trainer.system.console import is_first_rank, printable, say_last, survive_closed_stderr
 from trainer.system.environment import adopt_slurm, is_lost_rank, local_rank
 from trainer.system.errors import Interrupted, UserError, is_out_of_memory, summary_of
@@ -65,6 +64,8 @@ def _run(command: str, words: list[str]) -> None:
     if len(configs) == 1:
         _print_result(configs[0], run_command(command, configs[0]))
         return
+    from trainer.sweep import run_sweep
+
     run_folders, failures = [], []
     for config, outcome in run_sweep(command, configs, jobs.at_once):
         if isinstance(outcome, Exception):
