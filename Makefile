@@ -45,7 +45,7 @@ test: lint ## lint, the CPU tests, and the short tier of the GPU tests
 	$(BIN)/python -m tests.gpu $(PARALLEL) -m 'gpu and not slow' $(ARGS) $(OR_NONE_CHOSEN)
 
 test-quick: $(READY) ## two minutes of the CPU tests, for use while working
-	$(BIN)/python -m pytest $(PARALLEL) $(QUICK) $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) -m 'not gpu' $(QUICK) $(ARGS)
 
 test-gpu: $(READY) ## all the GPU tests, on a card or else on the simulator
 	$(BIN)/python -m tests.gpu $(PARALLEL) -m gpu $(ARGS)
