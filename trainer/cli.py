@@ -31,7 +31,7 @@ def split_command(words: list[str]) -> tuple[str, list[str]]:
         advice = f"did you mean '{close[0]}'?"
     else:
         advice = f"use one of {', '.join(SCHEMAS)}"
-    raise UserError(f"'{first}' is not a command", f"{advice}")
+    raise UserError(f"'{first}' is not a command", advice)
 
 
 def run(words: list[str]) -> None:

@@ -22,7 +22,7 @@ class Arguments:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}", "settings are written as key=value, and --help lists them")
+        raise UserError(message, "settings are written as key=value, and --help lists them")
 
 
 def parse_arguments(words: Sequence[str]) -> Arguments:

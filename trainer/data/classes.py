@@ -56,6 +56,6 @@ def matched(index: Index, classes: list[str], owner: str) -> Index:
         raise UserError(
             f"{index.path(int(unknown[0]))} has the class '{display_name(name)}', "
             f"which {owner} does not have",
-            f"{fix}",
+            fix,
         )
     return result

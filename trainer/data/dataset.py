@@ -66,7 +66,7 @@ def find_dataset(
         found = _answered(data, question, known, count())
         choices = " or ".join(f"{_typed(answer)} ({_contents(read)})" for answer, read in found)
         advice = ", or ".join(filter(None, [question.repair, choices and f"pass {choices}"]))
-        raise UserError(f"{question}", f"{advice or 'see docs/data.md'}") from None
+        raise UserError(str(question), advice or "see docs/data.md") from None
 
 
 def readings(data: DataConfig) -> Iterator[Dataset]:

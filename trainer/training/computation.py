@@ -134,7 +134,7 @@ def _fitting_passes(
     if taken := max(verdict.get("taken", 0) for verdict in verdicts):
         # The same command must make the same run, whatever else is using the card.
         advice = f"free them, or give accumulate={passes}" if passes else "free them"
-        raise OutOfMemory(f"{problem} beside the {taken / 1e9:.1f} GB that are in use", f"{advice}")
+        raise OutOfMemory(f"{problem} beside the {taken / 1e9:.1f} GB that are in use", advice)
     if passes is None:
         most = _most_passes(config, replicas)
         raise OutOfMemory(

@@ -134,7 +134,7 @@ class EpochLoader:
             return "cpu"
         fault = gpu_decoding_fault(self._index, self._sampler, self.device)
         if fault and config.data.decode == "gpu":
-            raise UserError(f"{fault}", "use data.decode=cpu")
+            raise UserError(fault, "use data.decode=cpu")
         if fault:
             say(f"decoding on the CPU, because {fault}")
         return "cpu" if fault else "gpu"

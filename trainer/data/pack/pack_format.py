@@ -21,7 +21,7 @@ _REPAIR = "delete the pack and pack again"
 
 
 def read_manifest(root: Path) -> dict[str, Any]:
-    damaged = UserError(f"{root / MANIFEST} is missing, damaged or not a pack's", f"{_REPAIR}")
+    damaged = UserError(f"{root / MANIFEST} is missing, damaged or not a pack's", _REPAIR)
     try:
         manifest = json.loads((root / MANIFEST).read_bytes())
         kind = manifest["kind"]
@@ -64,7 +64,7 @@ def stored_decoding(root: Path) -> Decoding:
     manifest = read_manifest(root)
     level = _stored_number(root, manifest.get("white_level", FULL_RANGE), LARGEST_WHITE_LEVEL)
     if (alpha := manifest.get("alpha", "white")) not in ("white", "black", "ignore"):
-        raise UserError(f"{root / MANIFEST} is damaged", f"{_REPAIR}")
+        raise UserError(f"{root / MANIFEST} is damaged", _REPAIR)
     return Decoding(level, alpha)
 
 
@@ -75,7 +75,7 @@ def stored_quality(index: Index) -> int:
 
 def _stored_number(root: Path, value: object, largest: int) -> int:
     if not isinstance(value, int) or not 0 < value <= largest:
-        raise UserError(f"{root / MANIFEST} is damaged", f"{_REPAIR}")
+        raise UserError(f"{root / MANIFEST} is damaged", _REPAIR)
     return value
 
 
@@ -100,5 +100,5 @@ def source_digests(index: Index) -> NDArray[np.uint64] | None:
             places = np.searchsorted(stored["offsets"], index.table["offset"][has_bytes])
             found[has_bytes] = stored["digests"][places]
     except Exception as error:  # zipfile and NumPy each have their own
-        raise UserError(f"{path} is missing or damaged ({error})", f"{_REPAIR}") from None
+        raise UserError(f"{path} is missing or damaged ({error})", _REPAIR) from None
     return found

@@ -69,7 +69,7 @@ def _separated(where: Path, lines: list[Line], separator: str) -> Iterator[Row]:
             start = reader.line_num
     except csv.Error as error:
         problem = f"{where} line {lines[start][0]} is not CSV ({error})"
-        raise UserError(f"{problem}", "look for a quote that is not closed") from None
+        raise UserError(problem, "look for a quote that is not closed") from None
 
 
 def _json_lines(where: Path, lines: list[Line]) -> Iterator[Row]:
