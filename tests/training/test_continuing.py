@@ -1,12 +1,9 @@
 """`resume=`, the advice that leads to it, and the settings that shape a longer run."""
 
 import json
-import os
 import shlex
 import shutil
-import signal
 import threading
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,22 +22,15 @@ from tests.runs import (
     wait_until,
 )
 from trainer import cli
-from trainer.system.errors import Interrupted, UserError
+from trainer.system.errors import UserError
 from trainer.training import loop, run_folder
 from trainer.training.defaults import Hardware
 from trainer.training.finetune import with_source
 from trainer.training.plan import resolve
 from trainer.training.state import Progress
 from trainer.training.stepper import Stepper
-from trainer.training.teacher import Teacher
-from trainer.weights.sources import read_weights
 
 PLUGINS = next(word for word in SMALL if word.startswith("plugins="))
-
-
-@pytest.fixture
-def command(photos):
-    return [*SMALL, f"data.root={photos}", "output=run"]
 
 
 def resolved(config, images, replicas=1, gigabytes=64):
@@ -182,27 +172,6 @@ def test_the_opening_lines_of_a_small_lopsided_set(trainer, capsys):
     assert "no better than chance" not in errors
 
 
-def test_a_student_learns_its_teachers_answers_by_class_name(trainer, photos):
-    trainer(
-        *SMALL,
-        f"data.root={photos}",
-        "epochs=10",
-        "optimizer.lr=0.1",
-        "data.crop=48",
-        "output=teacher",
-    )
-    # Two of the teacher's classes, with every training label wrong.
-    for name, other in (("green", "red"), ("red", "green")):
-        shutil.copytree(photos / "train" / name, f"set/train/{other}")
-        shutil.copytree(photos / "val" / name, f"set/val/{name}")
-    command = *SMALL, "data.root=set", "epochs=10", "optimizer.lr=0.05", "teacher=[teacher,teacher]"
-    trainer(*command, "loss.teacher_weight=1", "output=student")
-    assert metrics("student")[-1]["val_top1"] == 100
-    shutil.copytree("set/train/red", "set/train/pink")
-    with pytest.raises(UserError, match="teacher has no class 'pink'"):
-        trainer(*command)
-
-
 def test_a_write_goes_on_beside_the_steps_from_a_snapshot(trainer, command, monkeypatch):
     save, step, stepped, seen = run_folder.save, Stepper.__call__, threading.Event(), []
 
@@ -223,84 +192,6 @@ def test_a_write_goes_on_beside_the_steps_from_a_snapshot(trainer, command, monk
     monkeypatch.setattr(Stepper, "__call__", noting_step)
     trainer(*command)
     assert seen == [True]
-
-
-@pytest.mark.parametrize("harm", ["deleted", "blocked"])
-def test_training_outlives_its_tensorboard_folder(trainer, command, monkeypatch, capsys, harm):
-    pause = loop.Loop.pause
-
-    def harmful(self):
-        shutil.rmtree("run/tensorboard", ignore_errors=True)
-        if harm == "blocked":
-            Path("run/tensorboard").touch()
-        pause(self)
-
-    monkeypatch.setattr(loop.Loop, "pause", harmful)
-    assert trainer(*command)["epochs"] == 2
-    assert capsys.readouterr().err.count("cannot log to tensorboard") == (harm == "blocked")
-
-
-def use_wandb_offline(monkeypatch):
-    for name, value in {
-        "MODE": "offline",
-        "ERROR_REPORTING": "false",
-        "CONFIG_DIR": "wandb-config",
-        "CACHE_DIR": "wandb-cache",
-        "DATA_DIR": "wandb-data",
-    }.items():
-        monkeypatch.setenv(f"WANDB_{name}", value)
-
-
-def test_wandb_gets_the_curves_offline(trainer, command, monkeypatch, capsys):
-    wandb = pytest.importorskip("wandb")
-    use_wandb_offline(monkeypatch)
-    trainer(*command, "log=[wandb]")
-    wandb.teardown()
-    assert "cannot log" not in capsys.readouterr().err
-    (record,) = Path("run/wandb").glob("offline-run-*/*.wandb")
-    assert repr(metrics("run")[-1]["val_loss"]).encode() in record.read_bytes()
-    assert not Path("run/tensorboard").exists()
-
-
-def test_a_signal_stops_a_run_that_waits_for_its_data(trainer, command, monkeypatch):
-    def waiting(self):
-        self.signals.append(signal.SIGTERM)
-        self.source.while_waiting()
-        pytest.fail("the run went on waiting")
-
-    monkeypatch.setattr(loop.Loop, "validate", waiting)
-    with pytest.raises(Interrupted, match="saved at step 3"):
-        trainer(*command)
-    assert load("run")["step"] == 3
-
-
-def test_a_signal_during_the_warm_up_stops_the_run_after_its_first_step(
-    trainer, command, monkeypatch
-):
-    build = Stepper.__init__
-
-    def signalled(*arguments):
-        assert signal.getsignal(signal.SIGUSR1) is not signal.SIG_DFL
-        os.kill(os.getpid(), signal.SIGUSR1)
-        build(*arguments)
-
-    monkeypatch.setattr(Stepper, "__init__", signalled)
-    with pytest.raises(Interrupted):
-        trainer(*command)
-    assert load("run")["step"] == 1
-
-
-def test_a_signal_during_the_last_save_is_not_swallowed(trainer, command, monkeypatch):
-    save = run_folder.save
-
-    def signalled(folder, state):
-        os.kill(os.getpid(), signal.SIGTERM)
-        save(folder, state)
-
-    monkeypatch.setattr(run_folder, "save", signalled)
-    with pytest.raises(Interrupted):
-        trainer(*command, "epochs=1")
-    assert len(metrics("run")) == 1
 
 
 def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_keeps_sgd(finished_run):
@@ -404,43 +295,9 @@ def test_a_sweep_goes_on_past_a_job_that_diverges(command, capsys):
     assert "img/s" in capsys.readouterr().out
 
 
-def test_a_teacher_sees_the_same_colours_whatever_the_students_normalisation(trainer, command):
-    trainer(*command)
-    weights = read_weights("run")
-    pixels = 255 * torch.rand(4, 32, 32, 3, generator=torch.Generator().manual_seed(0))
-    mean_image = torch.tensor([120.0, 110, 90]).expand(37, 37, 3)
-
-    def answers(student, seen):
-        return Teacher([weights], weights.classes, student, 1, torch.device("cpu"))(seen)
-
-    plain = weights.preprocessing
-    with_mean_image = replace(plain, mean_image=mean_image)
-    torch.testing.assert_close(
-        answers(with_mean_image, pixels - mean_image[0, 0]), answers(plain, pixels)
-    )
-
-
 def test_the_advice_to_leave_a_stepped_schedule_works(trainer, command):
     trainer(*command, "schedule=step")
     with pytest.raises(UserError, match="go on with these") as error:
         trainer(*command, "schedule=cosine")
     trainer(*advised(error))
     assert load("run")["config"]["schedule"]["name"] == "cosine"
-
-
-def test_wandb_leaves_the_callers_run_open_and_marks_a_diverged_one_failed(command, monkeypatch):
-    wandb = pytest.importorskip("wandb")
-    use_wandb_offline(monkeypatch)
-    finish, codes = wandb.Run.finish, []
-    monkeypatch.setattr(
-        wandb.Run,
-        "finish",
-        lambda run, exit_code: codes.append(exit_code) or finish(run, exit_code),
-    )
-    callers = wandb.init()
-    with pytest.raises(UserError, match="not finite"):
-        cli.run([*command, "log=[wandb]", "optimizer.lr=1e9"])
-    assert wandb.run is callers and "loss/main" not in dict(callers.summary)
-    assert codes == [1]
-    callers.finish(0)
-    wandb.teardown()
