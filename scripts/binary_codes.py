@@ -6,14 +6,12 @@ import timeit
 import numpy as np
 
 from trainer.analysis.codes import Encoder, train_encoder
-from trainer.analysis.features import FEATURES, cached_features
 from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.config.compose import compose
-from trainer.data.loading.source import cpu_source
-from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.data.splits import open_splits
-from trainer.evaluation.classifier import Classifier, Inference, read_one
-from trainer.system.hardware import choose_runtime, tuned
+from trainer.evaluation.classifier import read_backbone
+from trainer.evaluation.features import Extractor
+from trainer.system.hardware import choose_runtime
 
 BITS = 256
 TOP = 10
@@ -28,12 +26,8 @@ def main() -> None:
     data = compose("train", [f"data.root={args.root}"])[0].data
     train = open_splits(data).train
     index = train.select(train.spaced(args.images))
-    weights = read_one([args.checkpoint], None)
-    runtime = choose_runtime("auto", "auto")
-    inference = Inference([Classifier.of(weights, runtime.device)], runtime)
-    with tuned(runtime), cpu_source(None, runtime.device) as source:
-        folder = cached_features(weights, inference, UnreadableFiles(index, 0), source)
-    features = np.load(folder / FEATURES)
+    weights = read_backbone([args.checkpoint], None)
+    features = Extractor(weights, choose_runtime("auto", "auto"), data).features(index)[:]
     is_query = np.arange(len(index)) % 11 == 0
     stored, queries = features[~is_query], features[is_query]
 

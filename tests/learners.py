@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from trainer.data.loading.feed import TrainingBatch
@@ -52,7 +53,7 @@ def inputs_for(learner, step=0, crop=32, images=None):
     pixels = torch.randint(256, (images, crop, crop, 3), dtype=torch.uint8, generator=random)
     tensors = pixels, (torch.arange(images) + step) % 4, torch.rand(images, 30, generator=random)
     on_device = (tensor.to(learner.runtime.device) for tensor in tensors)
-    return learner.inputs(TrainingBatch(*on_device, {}, 0.0), step)
+    return learner.inputs(TrainingBatch(*on_device, {}, 0.0, np.arange(len(on_device[0]))), step)
 
 
 def trial_of(config, runtime, execution):

@@ -8,6 +8,7 @@ image_column: null
 label_column: null
 names: null
 exclude: null
+unlabelled: null
 labels: auto
 group: auto
 alpha: auto

@@ -11,6 +11,7 @@ average: null
 seed: 0
 init: null
 freeze: false
+freeze_batchnorm: auto
 folds: null
 fold: null
 output: null

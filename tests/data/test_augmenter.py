@@ -10,6 +10,7 @@ from trainer.data.transforms import regions, trivial
 from trainer.data.transforms.augmenter import Augmenter
 from trainer.data.transforms.policies import AUGMENTS, register_augment
 from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.data.transforms.targets import Targets
 from trainer.system.errors import UserError
 
 CPU = torch.device("cpu")
@@ -41,7 +42,7 @@ def run(augmenter, pixels, labels=None, step=0, rank=0, ranks=1):
 
 
 def mixed(pixels, labels, mixup, cutmix):
-    edits, targets = regions.plan_mixing(labels, pixels.shape[1], mixup, cutmix)
+    edits, targets = regions.plan_mixing(Targets(labels), pixels.shape[1], mixup, cutmix)
     return regions.apply_edits(pixels, edits, None), targets
 
 

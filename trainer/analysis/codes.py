@@ -1,14 +1,14 @@
 """Short binary codes from an auto-encoder, as section 6.1 of the AlexNet paper proposes."""
 
 import math
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
-from trainer.analysis.features import FEATURES
+from trainer.evaluation.features import Vectors
 from trainer.system.files import atomic_write
 
 TRAINING_IMAGES = 20_000
@@ -70,11 +70,11 @@ def _binary(values: Tensor, random: torch.Generator) -> Tensor:
     return soft + (soft.sign() - soft).detach()
 
 
-def cached_codes(folder: Path, bits: int) -> Codes:
-    path = folder / f"codes-{bits}.npz"
+def cached_codes(features: Vectors, bits: int) -> Codes:
+    images = xxhash.xxh3_128_hexdigest(features.keys.tobytes())
+    path = features.folder / f"codes-{images}-{bits}.npz"
     if not path.exists():
-        features = np.load(folder / FEATURES, mmap_mode="r")
-        rows = np.flatnonzero(np.isfinite(features[:, 0]))
+        rows = features.readable
         stride = math.ceil(len(rows) / TRAINING_IMAGES)
         encoder = train_encoder(features[rows[::stride]], bits)
         chunks = [encoder(features[rows[at : at + CHUNK]]) for at in range(0, len(rows), CHUNK)]

@@ -118,7 +118,7 @@ def _figures(run: Run) -> dict[str, Any]:
     return {
         **{key: scores.get(key) for key in _SCORES},
         "best_epoch": best["epoch"] if best else None,
-        "epochs": len(run.history),
+        "epochs": run.epochs,
         "seconds": run.seconds,
         "images_per_second": run.images_per_second,
     }

@@ -3,6 +3,7 @@
 import glob
 import json
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
@@ -39,9 +40,12 @@ class Run:
 
     @property
     def images_per_second(self) -> float | None:
-        if not self.history:
-            return None
-        return len(self.history) / sum(1 / line["images_per_second"] for line in self.history)
+        rates = [line["images_per_second"] for line in self.history if line["epoch"]]
+        return statistics.harmonic_mean(rates) if rates else None
+
+    @property
+    def epochs(self) -> int:
+        return self.history[-1]["epoch"] if self.history else 0
 
     @property
     def best(self) -> Line | None:

@@ -3,14 +3,18 @@
 import numpy as np
 import torch
 
+from trainer.evaluation.features import Vectors
+
 # Values that one chunk of the search holds at a time.
 CHUNK_VALUES = 1 << 22
 
 Matches = list[tuple[int, float]]  # (row, distance), nearest first
 
 
-def nearest_features(features: np.ndarray, queries: np.ndarray, count: int) -> list[Matches]:
-    """`features` may be memory-mapped. Rows of NaN are never returned."""
+def nearest_features(
+    features: Vectors | np.ndarray, queries: np.ndarray, count: int
+) -> list[Matches]:
+    """Rows of NaN are never returned."""
     # float64, because distances from a matrix product lose half their digits near zero.
     wanted = torch.tensor(queries, dtype=torch.float64)
     best = wanted.new_empty(len(queries), 0)

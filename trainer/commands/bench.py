@@ -24,7 +24,9 @@ from trainer.training.setup import PreparedRun, new_run
 def run(config: BenchConfig) -> Result:
     if (config.devices or 1) > 1 or config.parallel == "split":
         raise UserError("bench times one device", "give it one device's share of batch_size")
-    prepared, _ = new_run(replace(config, devices=1))
+    if not config.epochs:
+        raise UserError("bench times training steps, and epochs=0 has none")
+    prepared, _ = new_run(replace(config, devices=1), fits_head=False)
     train, data, batch = prepared.splits.train, prepared.config.data, prepared.config.batch
     with ready_to_train(prepared, Mesh()) as (stepper, source):
         learner = stepper.learner

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trainer.analysis.codes import cached_codes
-from trainer.analysis.features import FEATURES, cached_features, features_of
 from trainer.analysis.outputs import check_output, own_records, write_json, write_picture
 from trainer.analysis.search import Matches, nearest_codes, nearest_features
 from trainer.analysis.sheets import Tile, contact_sheet
@@ -14,15 +14,14 @@ from trainer.config.commands.neighbors import NeighborsConfig
 from trainer.data.builtin.imagenet import english_name
 from trainer.data.dataset import data_folders
 from trainer.data.index import Index
-from trainer.data.loading.source import cpu_source
-from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.data.selection import open_trained_on
 from trainer.data.unlabelled import open_images
-from trainer.evaluation.classifier import Classifier, Inference, read_one
+from trainer.evaluation.classifier import read_backbone
+from trainer.evaluation.features import Extractor, Vectors
 from trainer.evaluation.provenance import record_of
 from trainer.system.console import say
 from trainer.system.files import refuse_inside
-from trainer.system.hardware import choose_runtime, tuned
+from trainer.system.hardware import choose_runtime
 
 NEIGHBOR_KEYS = ["path", "class", "distance"]
 
@@ -34,18 +33,12 @@ def run(config: NeighborsConfig) -> Result:
         refuse_inside(Path(config.output), folders)
     queries = open_images(config.images)
     runtime = choose_runtime(config.device, config.precision)
-    weights = read_one(config.checkpoint, config.model, config.data.crop)
+    weights = read_backbone(config.checkpoint, config.model, config.data.crop)
     index = open_trained_on(config.data, record_of(weights, config.data))
-    with tuned(runtime):
-        classifier = Classifier.of(weights, runtime.device, config.data.crop)
-        inference = Inference([classifier], runtime, batch_size=config.batch_size)
-        with cpu_source(config.data.workers, runtime.device) as source:
-            batches = features_of(weights, inference, UnreadableFiles(queries, 1), source)
-            wanted = np.concatenate([values for _, values in batches])
-            unreadable = UnreadableFiles(index, config.data.max_unreadable)
-            cache = cached_features(weights, inference, unreadable, source)
-        readable = np.isfinite(wanted[:, 0])
-        matches = _search(cache, wanted[readable], config)
+    extractor = Extractor(weights, runtime, config.data, config.batch_size)
+    wanted = replace(extractor, data=replace(config.data, max_unreadable=1)).features(queries)
+    readable = wanted.readable
+    matches = _search(extractor.features(index), wanted[readable], config)
     queries = queries.select(readable)
     result = [
         {"path": path, "neighbors": [_neighbor(index, *match) for match in found]}
@@ -76,10 +69,10 @@ def _is_our_json(path: Path) -> bool:
     return all(isinstance(item, dict) and list(item) == NEIGHBOR_KEYS for item in found)
 
 
-def _search(cache: Path, wanted: np.ndarray, config: NeighborsConfig) -> list[Matches]:
+def _search(features: Vectors, wanted: np.ndarray, config: NeighborsConfig) -> list[Matches]:
     if not config.code_bits:
-        return nearest_features(np.load(cache / FEATURES, mmap_mode="r"), wanted, config.top)
-    codes = cached_codes(cache, config.code_bits)
+        return nearest_features(features, wanted, config.top)
+    codes = cached_codes(features, config.code_bits)
     found = (nearest_codes(codes.words, code, config.top) for code in codes.encoder(wanted))
     return [[(int(codes.rows[at]), distance) for at, distance in matches] for matches in found]
 

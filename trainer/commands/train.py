@@ -14,10 +14,14 @@ def run(config: TrainConfig) -> Result:
     scores = summary_in(best)
     result = {
         "output": str(folder),
-        "epochs": len(finished.progress.history),
+        "epochs": finished.progress.epochs_done,
         "best_epoch": best["epoch"],
     }
     lines = [f"best: epoch {best['epoch']}, {describe_scores(scores)}, in {folder}"]
+    if result["epochs"] and not best["epoch"]:
+        lines.append(
+            "fine-tuning did not beat the weights that it began with, so best.pt has those"
+        )
     if TENSORBOARD in finished.config.log:
         lines.append(f"curves: tensorboard --logdir {shlex.quote(str(folder / TENSORBOARD))}")
     return Result(result | scores, lines)

@@ -67,6 +67,9 @@ class DataConfig(LoadingConfig):
         "Folders, files or glob patterns under the root to leave out; or [a,b].",
         is_path=True,
     )
+    unlabelled: str | None = _locating(
+        "A folder of photos for teacher= to label, which then join the training set.", is_path=True
+    )
     labels: str = setting(
         "auto tidies a stray spelling or NA, and asks about others. exact makes each spelling a "
         "class. tidy merges spellings and drops NA.",

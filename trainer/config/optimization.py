@@ -32,6 +32,14 @@ class OptimizerConfig:
         allowed=AT_LEAST_0,
         auto=True,
     )
+    layer_decay: float = setting(
+        "The network is cut into five stages, and each gets this share of the next one's rate. "
+        "auto is 1, but for fine-tuning on a small set.",
+        1.0,
+        allowed=UP_TO_1,
+        auto=True,
+        used_when=_for_optimizers("sgd", "rmsprop", "adamw"),
+    )
     momentum: float = setting("The momentum, which is AdamW's beta 1.", 0.9, allowed=BELOW_1)
     weight_decay: float = changeable("The weight decay.", 0.0, allowed=AT_LEAST_0)
     decay_norms_and_biases: bool = setting("Decay norms and biases as well as kernels.", True)

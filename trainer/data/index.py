@@ -121,6 +121,24 @@ class Index:
         hashes = None if self.hashes is None else self.hashes[rows]
         return replace(self, table=self.table[rows], subjects=subjects, hashes=hashes)
 
+    def joined(self, files: "Index", labels: np.ndarray) -> Self:
+        """With the plain files of another index after its own rows, under these labels."""
+        way = os.path.relpath(os.path.realpath(files.root), os.path.realpath(self.root))
+        entries = (Entry(os.path.join(way, name), "") for name in files.names())
+        more = self.build(Path(self.root), self.layout, entries)
+        archives = list(dict.fromkeys([*self.archives, ""]))
+        more.table["name_at"] += len(self.text)
+        more.table["label"], more.table["archive"] = labels, archives.index("")
+        assert self.hashes is not None and files.hashes is not None
+        return replace(
+            self,
+            archives=archives,
+            table=np.concatenate([self.table, more.table]),
+            text=np.concatenate([self.text, more.text]),
+            hashes=np.concatenate([self.hashes, files.hashes]),
+            subjects=None,
+        )
+
     def noted(self, *notes: str) -> Self:
         return replace(self, notes=[*self.notes, *notes])
 
@@ -152,7 +170,7 @@ class Index:
             )
             for _, _, _, archive, offset, size, checksum in self.table[rows].tolist()
         ]
-        if self.storage == "zip" and "" in self.archives:  # Some images lie outside the archives.
+        if "" in self.archives:  # Some images lie outside the archives.
             return [
                 Location("file", root + name) if location.path == root else location
                 for location, name in zip(locations, self.names(rows), strict=True)
@@ -163,9 +181,10 @@ class Index:
         """For messages. An image inside a tar, pack or parquet file is `archive:name`."""
         rows = np.array([row])
         name = self.names(rows)[0]
-        if self.storage in ("file", "zip"):
+        location = self.locations(rows)[0]
+        if location.storage in ("file", "zip"):
             return os.path.join(self.root, name)
-        return f"{self.locations(rows)[0].path}:{name}"
+        return f"{location.path}:{name}"
 
     def spaced(self, most: int) -> Rows:
         return np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64)

@@ -40,6 +40,8 @@ class DataRecord:
     held_out: Rows = field(default_factory=lambda: np.empty(0, np.int64))
     left_out: Rows = field(default_factory=lambda: np.empty(0, np.int64))
     fingerprint: str = ""
+    # Likewise for the photos of data.unlabelled.
+    unlabelled: str = ""
 
     def for_export(self) -> Self:
         """Without any name or path, because exports get published."""

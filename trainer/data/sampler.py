@@ -67,7 +67,7 @@ class Sampler:
         return self.steps_per_epoch * self.epochs
 
     def crop_at(self, step: int) -> int:
-        grown = min(1, max(0, (step / self.steps - GROW_FROM) / (GROW_UNTIL - GROW_FROM)))
+        grown = min(1, max(0, (step / max(1, self.steps) - GROW_FROM) / (GROW_UNTIL - GROW_FROM)))
         # Few distinct sizes, because a compiled model is compiled again for each.
         grown_in_halves = int(grown * 2) / 2
         scale = 1 - (1 - self.augment.start_scale) * (1 - grown_in_halves)

@@ -1,4 +1,4 @@
-"""`images=` -> an index of unlabelled images."""
+"""`images=` or `data.unlabelled` -> an index of unlabelled images."""
 
 import glob
 import os
@@ -14,6 +14,14 @@ from trainer.system.errors import UserError
 def open_images(patterns: list[str]) -> Index:
     """From files, folders and globs. An image that several of them name is taken once."""
     return index_of_files(dict.fromkeys(path for item in patterns for path in image_paths(item)))
+
+
+def open_folder(folder: str) -> Index:
+    """The images at any depth of `data.unlabelled`."""
+    names = Tree(Path(folder)).images("") if os.path.isdir(folder) else []
+    if not names:
+        raise UserError(f"data.unlabelled={folder} is not a folder with images in it")
+    return Index.build(Path(folder), "files", (Entry(name, "") for name in names))
 
 
 def index_of_files(paths: Iterable[str]) -> Index:

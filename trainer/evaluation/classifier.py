@@ -66,6 +66,15 @@ def read_one(
     return read_ensemble(references, model, crop)[0]
 
 
+def read_backbone(
+    references: Sequence[str], model: ModelConfig | None, crop: int | None = None
+) -> Weights:
+    """For its features alone, so it may lack a classifier."""
+    if len(references) != 1:
+        raise UserError("this command takes one checkpoint, not an ensemble")
+    return read_weights(references[0], model).at_crop(crop)
+
+
 class Results(NamedTuple):
     rows: Rows
     log_probabilities: Tensor  # the rows of unreadable images mean nothing

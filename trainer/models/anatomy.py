@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from trainer.config.model import ModelConfig
@@ -21,6 +22,14 @@ def class_axes(config: ModelConfig, with_aux: bool = False) -> dict[str, int]:
         if isinstance(tensor, Tensor) and name in three
         for axis, length in enumerate(tensor.shape)
         if length != three[name].shape[axis]
+    }
+
+
+def blank_head(config: ModelConfig, classes: int, with_aux: bool = False) -> dict[str, Tensor]:
+    """Zeros for the tensors that depend on the classes."""
+    state = meta_model(config, classes, with_aux).state_dict()
+    return {
+        name: torch.zeros_like(state[name], device="cpu") for name in class_axes(config, with_aux)
     }
 
 

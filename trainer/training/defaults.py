@@ -49,6 +49,10 @@ def automatic_batch(config: TrainConfig, images: int, hardware: Hardware) -> int
     return min(batch, images)
 
 
+def with_fine_tuning(config: TrainConfig, images: int) -> TrainConfig:
+    return config
+
+
 def with_rates(config: TrainConfig, images: int, keys: Collection[str] = RATES) -> TrainConfig:
     """With those of `keys` worked out that are `auto`. The batch size has been."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -60,6 +61,7 @@ class Learner:
                 config.loss.temperature,
                 device,
             )
+        self._soft_labels = plan.soft_labels
         self._upload = Uploader(device)
 
     def resume_training(self) -> None:
@@ -85,7 +87,9 @@ class Learner:
         )
         on_host = torch.from_numpy(values)
         on_device = self._upload(on_host) if values.size else batch.draws[:, :0]
-        return StepInputs(batch.pixels, batch.labels, batch.draws, on_device)
+        table = self._soft_labels
+        soft = batch.draws[:, :0] if table is None else self._upload(table[batch.rows].float())
+        return StepInputs(batch.pixels, batch.labels, batch.draws, on_device, soft)
 
     def drawn_inputs(self, step: int, crop: int) -> StepInputs:
         """Noise in place of this rank's share of a batch."""
@@ -96,7 +100,8 @@ class Learner:
         pixels = torch.randint(256, shape, dtype=torch.uint8, device=device, generator=random)
         labels = torch.arange(len(pixels), device=device) % 2
         draws = torch.rand(len(pixels), PCA.stop, device=device, generator=random)
-        return self.inputs(TrainingBatch(pixels, labels, draws, {}, 0.0), step)
+        rows = np.zeros(len(pixels), np.int64)
+        return self.inputs(TrainingBatch(pixels, labels, draws, {}, 0.0, rows), step)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -161,7 +166,7 @@ def has_training_batchnorm(model: nn.Module) -> bool:
 
 def _train_mode(model: nn.Module, config: TrainConfig) -> None:
     model.train()
-    if config.freeze:
+    if config.freeze or config.freeze_batchnorm:
         for layer in model.modules():
             if getattr(layer, "running_mean", None) is not None:
                 layer.eval()

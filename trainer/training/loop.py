@@ -75,10 +75,10 @@ class Loop:
         progress, config = self.progress, self.config
         batches = self.next_batches()
         while not progress.is_finished(config):
-            if progress.epoch.steps < self.sampler.steps_per_epoch:
+            epoch = progress.next_epoch
+            if epoch and progress.epoch.steps < self.sampler.steps_per_epoch:
                 self.train_epoch(batches)
                 batches = self.next_batches()  # these load during the validation
-            epoch = len(progress.history) + 1
             is_due = epoch % config.eval_every == 0 or epoch == config.epochs
             scores = self.validate() if is_due else NOT_VALIDATED
             self.clock()
@@ -95,8 +95,9 @@ class Loop:
 
     def _memory_to_come(self) -> int:
         """What the steps may need of the host beyond what they hold at the first validation."""
-        has_peaked = self.config.augment.start_scale == 1 and not self.progress.step
-        if has_peaked or self.source.device.type == "cuda":
+        is_after_steps = self.progress.next_epoch and not self.progress.step
+        has_peaked = self.config.augment.start_scale == 1 and is_after_steps
+        if has_peaked or not self.sampler.steps or self.source.device.type == "cuda":
             return 0
         images = self.config.batch // self.mesh.data_size // self.config.accumulate
         return images * self.sampler.crop**2 * BYTES_PER_PIXEL
@@ -254,7 +255,7 @@ class Loop:
             preprocessing=plan.preprocessing.as_dict(),
             held_out=splits.val.names() if splits.val.held_out else [],
             data_record=splits.record(),
-            epoch=len(self.progress.history),
+            epoch=self.progress.epochs_done,
             step=self.progress.step,
             training=TrainingState(
                 **learnt,

@@ -76,9 +76,13 @@ class Objective:
         losses = _mixed(
             lambda labels: self.function(adjusted, _without_gaps(labels), self.config), targets
         )
+        temperature = self.config.temperature
+        weight: Tensor | float = self.config.teacher_weight
+        if targets.soft_labels is not None:
+            taught, is_unlabelled = targets.soft_labels[:, :-1], targets.soft_labels[:, -1]
+            weight = weight + (1 - weight) * is_unlabelled
         if taught is None:
             return losses
-        temperature, weight = self.config.temperature, self.config.teacher_weight
         divergence = F.kl_div((logits / temperature).log_softmax(1), taught, reduction="none")
         # The square keeps the gradient's size the same at any temperature (Hinton et al. 2015).
         return (1 - weight) * losses + weight * temperature**2 * divergence.sum(1)

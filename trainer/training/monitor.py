@@ -124,11 +124,13 @@ class Monitor:
             self.loggers.scalars(measured, line["step"])
         model = self.config.model
         self.loggers.image("filters", lambda: first_layer(model, weights).picture, line["step"])
-        parts = [f"loss {line['train_loss']:.3f}"]
+        parts = []
         if measured:
             left_out = f" ({line['val_unreadable']} unreadable)" if line["val_unreadable"] else ""
             parts.append(describe_scores(summary_in(line)) + left_out)
-        parts.append(f"{line['images_per_second']:,.0f} img/s")
+        if line["epoch"]:
+            parts = [f"loss {line['train_loss']:.3f}", *parts]
+            parts.append(f"{line['images_per_second']:,.0f} img/s")
         say(f"epoch {line['epoch']}/{self.config.epochs}: {', '.join(parts)}")
         self._blame_loader(line["data_wait"])
 
@@ -161,7 +163,7 @@ class Monitor:
         sampler, config = self.sampler, self.config
         area_now = (sampler.crop_at(step - 1) / sampler.crop) ** 2
         trained = (sampler.steps - step) * config.batch * mean_area(sampler, step)
-        validations = -(-(config.epochs - len(self.progress.history)) // config.eval_every)
+        validations = -(-(config.epochs - self.progress.epochs_done) // config.eval_every)
         scored = validations * validation_cost(self.run)
         left = timedelta(seconds=round((trained + scored) / area_now / rate))
         self._say_once("time", f"expected time: about {left} more")
@@ -169,7 +171,8 @@ class Monitor:
     def _blame_loader(self, waiting: float) -> None:
         if waiting <= SLOW_LOADER_SHARE or "loader" in self.said:
             return
-        advice = pack_advice(self.run.splits.train, self.config.data, self.device)
+        data = self.config.data
+        advice = None if data.unlabelled else pack_advice(self.run.splits.train, data, self.device)
         self._say_once(
             "loader",
             f"warning: the loader is the limit: {waiting:.0%} of the time went on waiting for "

@@ -9,7 +9,7 @@ from trainer.training.stepper import Stepper
 SMALL_SET = 10_000
 # A set is lopsided when its largest class has this many times the images of its smallest.
 LOPSIDED = 5
-_FROM_THE_WEIGHTS = ("model", "data.crop")
+_FROM_THE_WEIGHTS = ("model", "data.crop", "epochs")
 
 
 def announce(run: PreparedRun, step: int, stepper: Stepper, source: BatchSource) -> None:
@@ -27,10 +27,11 @@ def announce(run: PreparedRun, step: int, stepper: Stepper, source: BatchSource)
     rate = f"{optimizer.lr:.4g}"
     if optimizer.name == "muon":
         rate = f"{optimizer.muon_lr:.4g} for kernels and {rate} for the rest"
-    say(
-        f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, "
-        f"batch {config.batch}{passes}, {optimizer.name} at rate {rate} ({config.schedule.name})"
-    )
+    if config.epochs:
+        say(
+            f"plan: {config.epochs} epochs of {sampler.steps_per_epoch:,} steps, batch "
+            f"{config.batch}{passes}, {optimizer.name} at rate {rate} ({config.schedule.name})"
+        )
     if (seen := stepper.learner.batchnorm_images) and seen < config.batch:
         say(f"BatchNorm sees {seen} images at a time")
     if not step:
@@ -44,12 +45,16 @@ def _give_hints(run: PreparedRun) -> None:
     # Someone who sweeps, follows a paper or changes a network's parts wants that very network.
     is_a_study = (job and job.in_sweep) or config.request.choices.get("recipe") == "paper"
     is_a_study = is_a_study or any(key.startswith("model.") for key in keys)
-    if sum(counts) < SMALL_SET and not (config.init or is_a_study) and config.data.name == "root":
+    if (
+        sum(counts) < SMALL_SET
+        and not (config.init or config.teacher or is_a_study)
+        and config.data.name == "root"
+    ):
         replaced = [f"{key}=" for key in keys if key in _FROM_THE_WEIGHTS]
         change = f"in place of {' and '.join(replaced)}" if replaced else "to the command"
         say(
             "hint: a set this small scores far higher from published weights; "
-            f"add init=pretrained:inceptionv3 {change}"
+            f"add init=pretrained:dinov2 epochs=0 {change}"
         )
     if max(counts) >= LOPSIDED * min(counts) and not config.balance and config.best_by == "top1":
         say(

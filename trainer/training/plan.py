@@ -12,9 +12,10 @@ from trainer.data.index import Index
 from trainer.data.sampler import Sampler
 from trainer.data.transforms.normalization import with_normalization
 from trainer.data.transforms.preprocessing import Preprocessing
+from trainer.data.unlabelled import open_folder
 from trainer.models.registry import MODELS, smallest_crop
 from trainer.training.crop_sizes import with_possible_crops
-from trainer.training.defaults import Hardware, automatic_batch, with_rates
+from trainer.training.defaults import Hardware, automatic_batch, with_fine_tuning, with_rates
 from trainer.training.finetune import Config
 from trainer.weights.bundle import Weights
 
@@ -29,6 +30,8 @@ class Plan:
     preprocessing: Preprocessing
     colour_axes: Tensor | None = None
     teachers: Sequence[Weights] = ()
+    # In their place: for each training image their probabilities, and then 1 if it has no label.
+    soft_labels: Tensor | None = None
 
     @classmethod
     def for_images(
@@ -56,7 +59,8 @@ def make_plan(
     config: TrainConfig, train: Index, source: Weights | None, hardware: Hardware
 ) -> Plan:
     """Only the preprocessing reads images, for their range and any colour statistics."""
-    config = resolve(config, len(train), source, hardware)
+    photos = len(open_folder(config.data.unlabelled)) if config.data.unlabelled else 0
+    config = resolve(config, len(train) + photos, source, hardware)
     inherited = source.preprocessing if source else None
     fitted, colour_axes = fit_preprocessing(
         config.augment, config.crop, train, config.data.workers, inherited, config.data.alpha
@@ -71,16 +75,16 @@ def resolve(
     """The settings with a value for each `auto`, but for `accumulate`, which a card decides."""
     config = with_possible_crops(with_sizes(config, source))
     batch = config.batch_size or automatic_batch(config, images, hardware)
-    return with_rates(replace(config, batch_size=batch), images)
+    return with_rates(with_fine_tuning(replace(config, batch_size=batch), images), images)
 
 
 def with_sizes(config: Config, source: Weights | None) -> Config:
     """The part of the plan that needs no data: the crop, and the size that the network has."""
-    model, crop = config.model, config.data.crop
+    model = config.model
+    crop = config.data.crop or (source.preprocessing.crop if source else model.size)
     if source and model.name == source.model.name and config.is_auto("model.size"):
         follows_crop = MODELS[model.name].is_built_for_size(model)
-        model = replace(model, size=crop if crop and follows_crop else source.model.size)
-    crop = crop or (source.preprocessing.crop if source else model.size)
+        model = replace(model, size=crop if follows_crop else source.model.size)
     return replace(config, model=model, data=replace(config.data, crop=crop))
 
 

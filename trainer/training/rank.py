@@ -52,6 +52,7 @@ def ready_to_train(run: PreparedRun, mesh: Mesh) -> Iterator[tuple[Stepper, Batc
             learner.load_state_dict(run.saved.contents())
         # The whole network's weights and momentum are not needed again.
         run.initial, run.saved = {}, None
-        check_host_memory(learner, run.sampler.crop)
+        if config.epochs:
+            check_host_memory(learner, run.sampler.crop)
         stepper = ready_stepper(learner, computation.execution, run.sampler.crops())
         yield stack.enter_context(closing(stepper)), source

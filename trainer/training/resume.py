@@ -125,18 +125,19 @@ def with_changes(saved: Checkpoint, config: TrainConfig, changes: Changes) -> Ch
     assert saved.training
     progress = Progress.from_state_dict(saved.training.progress)
     # A run has to end with a validation.
-    can_end_here = not progress.epoch.steps and progress.history[-1:] == progress.validated()[-1:]
-    fewest = len(progress.history) if can_end_here else len(progress.history) + 1
+    is_scored = all(line["val_top1"] is not None for line in progress.history[-1:])
+    can_end_here = progress.history and is_scored and not progress.epoch.steps
+    fewest = progress.epochs_done if can_end_here else progress.next_epoch
     if config.epochs < fewest:
         raise UserError(f"the run is at step {progress.step:,}", f"use epochs={fewest} or more")
-    if config.epochs == len(progress.history) and changes.keys() != {"epochs"}:
+    if config.epochs < progress.next_epoch and changes.keys() != {"epochs"}:
         # Otherwise the scores would pass for those of settings under which nothing was trained.
         words = _words_that_change(changes, config, saved) or ()
         raise UserError(
             f"the run has done its {config.epochs} epochs, so {_listed(changes)} needs more",
             f"go on with: {resume_command(config, *words)}",
         )
-    if "epochs" in changes and len(progress.history) >= changes["epochs"][0]:
+    if "epochs" in changes and progress.epochs_done >= changes["epochs"][0]:
         progress.schedule_start = progress.step
     progress.changes.append({"step": saved.step, "epoch": saved.epoch, "changed": changes})
     training = replace(
@@ -146,6 +147,11 @@ def with_changes(saved: Checkpoint, config: TrainConfig, changes: Changes) -> Ch
         code=plugin_code(config),
     )
     return replace(saved, config=saved_settings(config), training=training)
+
+
+def longer(epochs: int) -> int:
+    """The length to suggest for a run that has finished."""
+    return 2 * epochs or 5
 
 
 def saved_settings(config: TrainConfig) -> dict[str, Any]:
@@ -193,7 +199,7 @@ def _words_that_change(
     if config.epochs == saved.epoch:
         if wanted.keys() == {"epochs"}:
             return None
-        wanted["epochs"] = 2 * saved.epoch
+        wanted["epochs"] = longer(saved.epoch)
     return [f"{key}={spelled(value)}" for key, value in wanted.items() if key in _AFFECTS]
 
 

@@ -7,7 +7,7 @@ from trainer.config.commands.train import TrainConfig
 from trainer.data.splits import Splits
 from trainer.system.console import say
 from trainer.training.rank import train_rank
-from trainer.training.resume import resume_command
+from trainer.training.resume import longer, resume_command
 from trainer.training.setup import prepared
 from trainer.training.state import Line, Progress
 
@@ -33,11 +33,11 @@ def train(config: TrainConfig) -> FinishedRun:
     with prepared(config) as (run, launcher):
         progress = run.progress()
         if run.computation is None:
-            longer = resume_command(run.config, f"epochs={2 * run.config.epochs}")
-            say(f"{run.folder} has already finished; to train for longer: {longer}")
+            command = resume_command(run.config, f"epochs={longer(run.config.epochs)}")
+            say(f"{run.folder} has already finished; to train for longer: {command}")
         else:
             captures = run.computation.execution.graph
             progress = launcher.run(train_rank, run, handles_signals=True, captures=captures)
-            if len(progress.history) < run.config.epochs:
+            if progress.epochs_done < run.config.epochs:
                 say(f"stopping early: {run.config.patience} validations brought no gain")
     return FinishedRun(run.config, progress, run.splits)

@@ -100,7 +100,7 @@ def publish(folder: Path, state: Checkpoint, after_a_stop: bool = False) -> None
         if not (after_a_stop and _holds(path, state)):
             checkpoint.save(path, state.for_inference())
     if keep:
-        for epoch in range(1, state.epoch - keep + 1):
+        for epoch in range(state.epoch - keep + 1):
             _epoch_file(folder, epoch).unlink(missing_ok=True)
     _write_lines(folder / METRICS, progress.history)
 

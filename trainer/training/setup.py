@@ -15,6 +15,7 @@ from trainer.data.sampler import Sampler
 from trainer.data.splits import Splits, open_splits
 from trainer.data.transforms.preprocessing import Preprocessing
 from trainer.evaluation.provenance import record_of
+from trainer.gpu.execution import PLAIN
 from trainer.migrate.data import SavedData, resumable_record
 from trainer.models.build import check_tensors, meta_model
 from trainer.parallel.launch import Launcher, host_mesh
@@ -22,12 +23,12 @@ from trainer.parallel.mesh import Mesh
 from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.files import exclusive, refuse_inside
-from trainer.training import finetune, placement, resume, run_folder
+from trainer.system.hardware import common_precision
+from trainer.training import finetune, frozen, placement, resume, run_folder
 from trainer.training.computation import Computation, choose_computation
 from trainer.training.loggers import check_loggers
 from trainer.training.plan import Plan, make_plan, with_sizes
 from trainer.training.state import Progress
-from trainer.training.teacher import read_teachers
 from trainer.weights import checkpoint
 from trainer.weights.bundle import Weights
 from trainer.weights.checkpoint import LAST, Checkpoint, Tensors
@@ -43,6 +44,7 @@ class PreparedRun:
     # A new run has the tensors that it inherits, and a resumed one its checkpoint.
     initial: Tensors = field(default_factory=dict)
     saved: Checkpoint | None = None
+    start: Progress = field(default_factory=Progress)
 
     @property
     def config(self) -> TrainConfig:
@@ -58,7 +60,7 @@ class PreparedRun:
 
     def progress(self) -> Progress:
         training = self.saved.training if self.saved else None
-        return Progress.from_state_dict(training.progress) if training else Progress()
+        return Progress.from_state_dict(training.progress) if training else self.start
 
 
 @contextmanager
@@ -98,14 +100,13 @@ def whole_request(asked: TrainConfig) -> TrainConfig:
     return resume.merged(asked, resume.stored_settings(saved, asked.output))
 
 
-def new_run(asked: TrainConfig) -> tuple[PreparedRun, Launcher]:
+def new_run(asked: TrainConfig, fits_head: bool = True) -> tuple[PreparedRun, Launcher]:
     """The leader makes the plan, so only its host needs the files of `init=`."""
     mesh = host_mesh()
     config, source = finetune.with_source(asked) if mesh.is_leader else (asked, None)
     launcher = placement.launcher_for(config)
     splits = _checked_splits(config, mesh)
-    teachers = read_teachers(config.teacher, splits.train.classes)
-    own = _start(config, source, teachers, splits, launcher) if mesh.is_leader else None
+    own = _start(config, source, splits, launcher) if mesh.is_leader else None
     start = mesh.broadcast(own, "the leader's preparation")
     planned = from_dict(TrainConfig, start["config"])
     request = Request(**start["request"], job=asked.request.job)
@@ -114,14 +115,16 @@ def new_run(asked: TrainConfig) -> tuple[PreparedRun, Launcher]:
     splits = replace(splits, data_record=DataRecord.from_json(start["data_record"]))
     preprocessing = Preprocessing.from_dict(start["preprocessing"])
     plan = Plan.for_images(config, splits.train, preprocessing, start["colour_axes"])
-    run = _ready(replace(plan, teachers=teachers), splits, launcher)
-    return replace(run, initial=start["model"]), launcher
+    run = _ready(plan, splits, launcher)
+    initial, progress = start["model"], Progress()
+    if fits_head:
+        initial, progress = frozen.with_head(plan, splits.train, initial, mesh)
+    return replace(run, initial=initial, start=progress), launcher
 
 
 def _start(
     config: TrainConfig,
     source: Weights | None,
-    teachers: list[Weights],
     splits: Splits,
     launcher: Launcher,
 ) -> dict[str, Any]:
@@ -130,8 +133,7 @@ def _start(
     if source:
         model, classes = with_sizes(config, source).model, splits.train.classes
         initial = finetune.inherited(source, str(config.init), model, classes, config.has_aux_heads)
-    for weights in filter(None, [source, *teachers]):
-        splits = splits.inheriting(record_of(weights))
+        splits = splits.inheriting(record_of(source))
     plan = make_plan(config, splits.train, source, placement.hardware_of(launcher))
     return {
         "config": as_dict(plan.config),
@@ -163,7 +165,8 @@ def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, La
         config.fold,
         config.seed,
     )
-    splits = _checked_splits(config, launcher.mesh, resumable_record(data, config.data, folder))
+    record = resumable_record(data, config.data, folder)
+    splits = _checked_splits(config, launcher.mesh, record)
     config = resume.with_new_rates(config, stored, len(splits.train))
     changes = resume.allowed_changes(config, asked, saved, hardware)
     preprocessing = Preprocessing.from_dict(saved.preprocessing)
@@ -171,10 +174,12 @@ def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, La
     going_on = resume.with_changes(saved, config, changes) if changes else saved
     run = PreparedRun(plan, splits, hardware, None, saved=going_on)
     if not run.progress().is_finished(config):
-        teachers = read_teachers(config.teacher, saved.classes)
-        for teacher in teachers:
-            splits = splits.inheriting(record_of(teacher))
-        run = _ready(replace(plan, teachers=teachers), splits, launcher)
+        run = _ready(plan, splits, launcher)
+        if run.splits.data_record.unlabelled != record.unlabelled:
+            raise UserError(
+                "the photos of data.unlabelled are not those that the run began with",
+                "restore them to resume, or change output=",
+            )
         if run.config.accumulate != config.accumulate:
             say(f"continuing with accumulate={run.config.accumulate}, which suits this hardware")
             changes |= {"accumulate": [stored.accumulate, run.config.accumulate]}
@@ -189,14 +194,19 @@ def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, La
 
 
 def _ready(plan: Plan, splits: Splits, launcher: Launcher) -> PreparedRun:
-    """Decides how the plan is computed, which settles its number of passes."""
+    """Adds the teachers, and decides how the plan is computed, which settles its passes."""
+    plan, splits = frozen.with_teachers(plan, splits, launcher.mesh)
     config = plan.config
     hardware = placement.describe_hardware(config, launcher)
     placement.check_placement(config, len(splits.train), launcher)
     if config.data.scan and launcher.mesh.is_leader:
         for index in (splits.train, splits.val):
             scan_for_unreadable(index, config.data)
-    computation = choose_computation(plan, splits, launcher)
+    if config.epochs:
+        computation = choose_computation(plan, splits, launcher)
+    else:  # with no step to make, there is none to check
+        precision = common_precision(launcher.devices, config.precision)
+        computation = Computation(precision, PLAIN, config.accumulate, None, "cpu", False)
     plan = replace(plan, config=replace(config, accumulate=computation.passes))
     return PreparedRun(plan, splits, hardware, computation)
 
@@ -224,7 +234,8 @@ def _has_checkpoint(config: TrainConfig) -> bool:
 
 
 def _refuse_inside_data(config: TrainConfig) -> None:
-    refuse_inside(Path(config.output or "runs"), data_folders(config.data))
+    photos = [Path(config.data.unlabelled)] if config.data.unlabelled else []
+    refuse_inside(Path(config.output or "runs"), [*data_folders(config.data), *photos])
 
 
 def _checked_splits(config: TrainConfig, mesh: Mesh, saved: DataRecord | None = None) -> Splits:

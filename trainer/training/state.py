@@ -39,6 +39,8 @@ class Progress:
     changes: list[dict[str, Any]] = field(default_factory=list)
     # An extended run goes through its schedule again from here.
     schedule_start: int = 0
+    # 0 if the starting weights are scored, as an epoch without steps.
+    first_epoch: int = 1
 
     @classmethod
     def from_state_dict(cls, saved: dict[str, Any]) -> Self:
@@ -47,16 +49,25 @@ class Progress:
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
 
+    @property
+    def epochs_done(self) -> int:
+        return max(0, self.next_epoch - 1)
+
+    @property
+    def next_epoch(self) -> int:
+        return self.first_epoch + len(self.history)
+
     def validated(self) -> list[Line]:
-        return [line for line in self.history if line["val_top1"] is not None]
+        """The lines that `patience` and the plateau schedule go by, so never epoch 0's."""
+        return [line for line in self.history if line["epoch"] and line["val_top1"] is not None]
 
     def best(self, best_by: str) -> Line | None:
         return best_line(self.history, best_by)
 
     def forget_best_weights(self) -> None:
         """best.pt is gone, so only the present weights and later ones can be the best."""
-        for line in self.validated():
-            if line["step"] < self.step:
+        for line in self.history:
+            if line["val_top1"] is not None and line["step"] < self.step:
                 line["weights_lost"] = True
 
     def has_run_out_of_patience(self, config: TrainConfig) -> bool:
@@ -68,16 +79,17 @@ class Progress:
         return sum(line["step"] > since for line in self.validated()) >= config.patience
 
     def is_finished(self, config: TrainConfig) -> bool:
-        return len(self.history) >= config.epochs or self.has_run_out_of_patience(config)
+        return self.next_epoch > config.epochs or self.has_run_out_of_patience(config)
 
     def close_epoch(self, lr: float, batch_size: int, scores: dict[str, Any]) -> Line:
         """Adds and returns the epoch's line."""
         totals, self.epoch = self.epoch, EpochTotals()
-        total, main, *aux = (loss / totals.steps for loss in totals.losses)
+        means: list[float | None] = [loss / totals.steps for loss in totals.losses]
+        total, main, *aux = means or [None, None]
         measured = totals.accuracy_steps
         self.history.append(
             {
-                "epoch": len(self.history) + 1,
+                "epoch": self.next_epoch,
                 "step": self.step,
                 "lr": lr,
                 "train_loss": main,
@@ -86,8 +98,8 @@ class Progress:
                 "train_top1": 100 * totals.accuracy / measured if measured else None,
                 **{f"val_{name}": value for name, value in scores.items()},
                 "train_unreadable": len(self.unreadable),
-                "images_per_second": totals.steps * batch_size / totals.seconds,
-                "data_wait": min(1, totals.waited / totals.seconds),
+                "images_per_second": totals.steps and totals.steps * batch_size / totals.seconds,
+                "data_wait": totals.steps and min(1, totals.waited / totals.seconds),
                 "seconds": max(totals.wall_seconds, totals.seconds),
             }
         )

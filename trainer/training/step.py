@@ -32,6 +32,7 @@ class StepInputs(NamedTuple):
     labels: Tensor
     draws: Tensor  # the random values behind each crop and its colours
     random_values: Tensor  # those of the other augmentations
+    soft_labels: Tensor  # without columns, unless a teacher has labelled the images
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

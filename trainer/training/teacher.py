@@ -18,37 +18,30 @@ from trainer.weights.foreign import UnnamedNetwork
 from trainer.weights.sources import read_weights
 
 
-def read_teachers(references: Sequence[str] | None, classes: Sequence[str]) -> list[Weights]:
-    """The weights of `teacher=`, each of which knows all of the student's classes."""
-    teachers = []
-    for reference in references or ():
-        teachers.append(_read_teacher(reference))
-        teachers[-1].check(reference)
-        class_numbers(teachers[-1], classes)
-    return teachers
-
-
-def _read_teacher(reference: str) -> Weights:
+def read_teacher(reference: str) -> Weights:
     try:
-        return read_weights(reference)
+        teacher = read_weights(reference).at_crop()
     except UnnamedNetwork:  # its own advice, model=, would name the student
         raise UserError(
             f"teacher={reference} does not say which network it holds",
             "give it as the checkpoint= of `trainer export` with model=, and use that export",
         ) from None
+    if teacher.classes:
+        teacher.check(reference)
+    return teacher
+
+
+def missing_classes(teacher: Weights, classes: Sequence[str]) -> list[str]:
+    known = set(teacher.classes)
+    return [
+        display_name(name) for name in spelt_as(list(classes), teacher.classes) if name not in known
+    ]
 
 
 def class_numbers(teacher: Weights, classes: Sequence[str]) -> list[int]:
     """Where each of the student's classes is among the teacher's."""
     numbers = {name: number for number, name in enumerate(teacher.classes)}
-    names = spelt_as(list(classes), teacher.classes)
-    for name in names:
-        if name not in numbers:
-            raise UserError(
-                f"the teacher has no class '{display_name(name)}'",
-                "fine-tune it on these classes first, or remove teacher=",
-            )
-    return [numbers[name] for name in names]
+    return [numbers[name] for name in spelt_as(list(classes), teacher.classes)]
 
 
 class _Member:

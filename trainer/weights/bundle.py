@@ -1,14 +1,17 @@
 """Weights with all that is needed to use them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
 from trainer.config.model import ModelConfig
 from trainer.data.transforms.preprocessing import Preprocessing
-from trainer.models.build import check_tensors, inference_tensors, meta_model
+from trainer.models.anatomy import blank_head
+from trainer.models.build import check_crop, check_tensors, inference_tensors, meta_model
+from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
 
 
@@ -35,3 +38,17 @@ class Weights:
             inference_tensors(self.model, self.tensors),
             f"{reference} does not fit {self.model.arch or self.model.name}",
         )
+
+    def with_blank_head(self, classes: Sequence[str]) -> Self:
+        tensors = self.tensors | blank_head(self.model, len(classes))
+        return replace(self, tensors=tensors, classes=list(classes))
+
+    def at_crop(self, crop: int | None = None) -> Self:
+        """For another crop, or for their own. A position embedding is resampled to suit it."""
+        entry, model, tensors = MODELS[self.model.name], self.model, self.tensors
+        preprocessing = self.preprocessing.at_crop(crop)
+        if model.size != preprocessing.crop and entry.is_built_for_size(model):
+            model = replace(model, size=preprocessing.crop)
+            tensors = entry.resized(model, len(self.classes), tensors)
+        check_crop(model, preprocessing.crop)
+        return replace(self, model=model, tensors=tensors, preprocessing=preprocessing)

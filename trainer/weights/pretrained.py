@@ -21,21 +21,27 @@ from trainer.weights.bundle import Weights
 INCEPTION_V3 = ModelConfig("inceptionv3", size=299, dropout=0.2)
 # torchvision's Inception-v3 weights, as timm publishes them.
 INCEPTION_V3_REPOSITORY = "timm/inception_v3.tv_in1k"
+# timm's own size for DINOv2 is 518 pixels, which costs ten times as much.
+DINOV2, DINOV2_CROP = "vit_small_patch14_dinov2.lvd142m", 168
+_SHORT_NAMES = ["inceptionv3", "dinov2"]
 
 
 def pretrained(name: str) -> Weights:
     if name == "inceptionv3":
         preprocessing = MODELS[name].preprocessing(INCEPTION_V3)
         return Weights(INCEPTION_V3, _from_hub(INCEPTION_V3_REPOSITORY), WNIDS, preprocessing)
+    if name == "dinov2":
+        weights = _from_timm(DINOV2)
+        return replace(weights, preprocessing=weights.preprocessing.at_crop(DINOV2_CROP))
     if name.startswith("timm/"):
         return _from_timm(name.removeprefix("timm/"))
     if name not in torchvision_models.architectures():
         close = difflib.get_close_matches(
-            name, ["inceptionv3", *torchvision_models.architectures()], n=3
+            name, [*_SHORT_NAMES, *torchvision_models.architectures()], n=3
         )
         if timm_models.has_network(name.partition(".")[0]):
             close = [f"timm/{name}"]
-        advice = ", ".join(f"pretrained:{other}" for other in close or ["inceptionv3", "timm/NAME"])
+        advice = ", ".join(f"pretrained:{other}" for other in close or [*_SHORT_NAMES, "timm/NAME"])
         raise UserError(f"there is no pretrained:{name}", f"try {advice}")
     if name in ("alexnet", "googlenet"):
         say(f"pretrained:{name} is torchvision's variant (model=torchvision), not the paper's")

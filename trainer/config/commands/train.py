@@ -41,7 +41,10 @@ class TrainConfig(RuntimeConfig):
     recipe: RecipeConfig = setting(
         "The defaults for the epochs, batch, optimizer and augmentation."
     )
-    epochs: int = changeable("The passes over the training set.", allowed=AT_LEAST_1)
+    epochs: int = changeable(
+        "The passes over the training set. With init=, 0 only fits the head and scores it.",
+        allowed=AT_LEAST_0,
+    )
     batch_size: int | None = setting(
         "The images in one update, over all devices. auto is the recipe's, or a smaller one that "
         "gives a small set enough steps and fits the machine.",
@@ -63,6 +66,11 @@ class TrainConfig(RuntimeConfig):
         "Fine-tune from a run folder, a weights file or pretrained:NAME.", None, is_path=True
     )
     freeze: bool = setting("Train only the last layer of init.", False)
+    freeze_batchnorm: bool = changeable(
+        "Keep BatchNorm's statistics as init has them. auto does so for a small set.",
+        False,
+        auto=True,
+    )
     teacher: list[str] | None = changeable(
         "Distil from these weights: a run folder, a file or pretrained:NAME; [a,b] is an ensemble.",
         None,
@@ -174,9 +182,17 @@ class TrainConfig(RuntimeConfig):
                 raise UserError(f"parallel=split is for model=alexnet, not {self.model.name}")
             if self.model.towers != "two":
                 raise UserError(f"parallel=split needs model.towers=two, not {self.model.towers}")
-        if self.freeze and not self.init:
+        needing_weights = {
+            "freeze=true": self.freeze,
+            "freeze_batchnorm=true": self.freeze_batchnorm,
+            "epochs=0": not self.epochs,
+        }
+        for word, is_given in needing_weights.items():
+            if is_given and not self.init:
+                raise UserError(f"{word} needs trained weights", "add init=RUN or pretrained:NAME")
+        if self.data.unlabelled and not self.teacher:
             raise UserError(
-                "freeze=true would freeze random weights", "add init=RUN or pretrained:NAME"
+                "data.unlabelled needs a teacher to label it", "add teacher=pretrained:dinov2"
             )
         if self.optimizer.nesterov and not self.optimizer.momentum:
             raise UserError("optimizer.nesterov=true needs optimizer.momentum above 0")

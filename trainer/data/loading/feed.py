@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.data.index import Index
+from trainer.data.index import Index, Rows
 from trainer.data.loading.source import BatchSource, DeviceBatch
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.unreadable import failed_rows
@@ -28,6 +28,7 @@ class TrainingBatch(NamedTuple):
     draws: Tensor
     failures: dict[int, str]  # row of the index -> why it could not be read
     waited: float  # seconds in which the device had no work; on a GPU, known a few steps late
+    rows: Rows
 
 
 def training_batches(
@@ -62,6 +63,7 @@ def _labelled(
             upload(torch.from_numpy(draws)),
             failed_rows(batch),
             waited,
+            batch.request.rows,
         )
 
 

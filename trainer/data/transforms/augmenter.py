@@ -83,7 +83,12 @@ class Augmenter:
         return values[batch_size * rank // ranks : batch_size * (rank + 1) // ranks]
 
     def __call__(
-        self, pixels: Tensor, labels: Tensor, draws: Tensor, values: Tensor
+        self,
+        pixels: Tensor,
+        labels: Tensor,
+        draws: Tensor,
+        values: Tensor,
+        soft_labels: Tensor | None = None,
     ) -> tuple[RawImages, Targets]:
         """`draws` are the sampler's, and `values` are from `random_values`. No input is changed."""
         counts = [stream.value_count for stream in self.streams.values()]
@@ -91,12 +96,14 @@ class Augmenter:
         if self.policy:
             pixels = self.policy.apply(pixels, own["policy"])
         pixels, mean, std = self.colours(pixels, draws)
+        has_soft_labels = soft_labels is not None and soft_labels.shape[1] > 0
+        targets = Targets(labels, soft_labels=soft_labels if has_soft_labels else None)
         if not own.keys() - {"policy"}:
-            return RawImages(pixels, mean, std), Targets(labels)
+            return RawImages(pixels, mean, std), targets
         side = pixels.shape[1]
-        edits, targets = regions.Edits(), Targets(labels)
+        edits = regions.Edits()
         if self.mixes:
-            edits, targets = regions.plan_mixing(labels, side, own.get("mixup"), own.get("cutmix"))
+            edits, targets = regions.plan_mixing(targets, side, own.get("mixup"), own.get("cutmix"))
         erased = regions.erased_boxes(own["erase"], side) if "erase" in own else None
         edits = edits._replace(turns=own.get("turn"), erased=erased)
         fill = mean if pixels.is_floating_point() else mean.round().byte()

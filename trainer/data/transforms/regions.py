@@ -62,9 +62,10 @@ def erased_boxes(values: Tensor, side: int) -> Tensor:
 
 
 def plan_mixing(
-    labels: Tensor, side: int, mixup: Tensor | None, cutmix: Tensor | None
+    targets: Targets, side: int, mixup: Tensor | None, cutmix: Tensor | None
 ) -> tuple[Edits, Targets]:
     """Where both kinds of values are given, one is zero for each image."""
+    labels, soft = targets.labels, targets.soft_labels
     partners = _of_partners(labels)
     are_readable = (torch.minimum(labels, partners) >= 0)[:, None]
     share = torch.ones(len(labels), device=labels.device)
@@ -78,7 +79,9 @@ def plan_mixing(
     if mixup is not None:
         blended = mixup * are_readable
         share -= blended[:, 0]
-    return Edits(pasted=pasted, blended=blended), Targets(labels, partners, share)
+    if soft is not None:
+        soft = torch.lerp(_of_partners(soft), soft, share[:, None])
+    return Edits(pasted=pasted, blended=blended), Targets(labels, partners, share, soft)
 
 
 def apply_edits(pixels: Tensor, edits: Edits, fill: Tensor) -> Tensor:

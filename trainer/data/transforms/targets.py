@@ -15,11 +15,12 @@ class Targets(NamedTuple):
     labels: Tensor  # int64 [N]
     partners: Tensor | None = None  # int64 [N]
     share: Tensor | None = None  # float32 [N]
+    soft_labels: Tensor | None = None  # float32: the images' rows of `Plan.soft_labels`, mixed
 
     def split(self, count: int) -> list["Targets"]:
         """In the pieces that `tensor_split` makes."""
-        columns = [column.tensor_split(count) for column in self if column is not None]
-        return [Targets(*piece) for piece in zip(*columns, strict=True)]
+        columns = [[None] * count if each is None else each.tensor_split(count) for each in self]
+        return [Targets._make(piece) for piece in zip(*columns, strict=True)]
 
     def probabilities(self, classes: int) -> Tensor:
         """[N, classes]. The row of an unreadable image is all zeros, so it adds no loss."""

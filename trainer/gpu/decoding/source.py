@@ -68,12 +68,13 @@ def wants_gpu_decoding(index: Index, data: DataConfig, device: torch.device) -> 
     """The choice that `data.decode` makes for this training split."""
     if data.decode == "cpu":
         return False
+    is_packed = index.storage == "pack" and not data.unlabelled
     if data.decode == "auto":
-        is_possible = index.storage == "pack" and not triton_obstacle(device)
+        is_possible = is_packed and not triton_obstacle(device)
         return is_possible and take_census(index).suits_gpu
-    if index.storage != "pack":
+    if not is_packed:
         raise UserError(
-            "data.decode=gpu reads only packs",
+            "data.decode=gpu reads only packs, and no data.unlabelled",
             "use data.decode=auto, or run `trainer pack` and give its output as data.root",
         )
     if obstacle := triton_obstacle(device):

@@ -13,6 +13,9 @@ from trainer.system.registry import Registry, keyword_defaults
 from trainer.training.optimizers import muon, rules
 from trainer.training.optimizers.rules import Problem
 
+# Each stage of `optimizer.layer_decay` is an update of its own, so there are few.
+STAGES = 5
+
 State = dict[str, dict[str, Any]]  # kind of buffer -> parameter name -> value
 Factory = TypeVar("Factory", bound=Callable[..., torch.optim.Optimizer])
 
@@ -58,12 +61,15 @@ class Updater:
         device = next(iter(self.trained.values())).device
         # A CPU's fused updates read the rate as a double, and a GPU's as a float.
         dtype = torch.float64 if device.type == "cpu" else torch.float32
-        self._lr = torch.zeros((), dtype=dtype, device=device)
-        self._lr_factor = torch.zeros_like(self._lr)
+        depths = reversed(range(STAGES if config.layer_decay < 1 else 1))
+        shares = [config.layer_decay**depth for depth in depths]
+        self._shares = torch.tensor(shares, dtype=dtype, device=device)
+        self._rates = torch.zeros_like(self._shares)
+        self._lr_factor = self._rates.new_zeros(())
         self.lr = 0.0
         entry = OPTIMIZERS[config.name]
         problem = Problem(
-            list(self.trained.values()), config, self._lr, self._lr_factor, towers, mesh
+            list(self.trained.values()), config, self._rates, self._lr_factor, towers, mesh
         )
         self.optimizer = entry.build(problem)
         groups = [] if entry.capturable else self.optimizer.param_groups
@@ -79,7 +85,7 @@ class Updater:
             momenta = list(self.state_dict()[rules.MOMENTUM].values())
             torch._foreach_mul_(momenta, self.lr / lr)
         self.lr = lr
-        self._lr.fill_(lr)
+        torch.mul(self._shares, lr, out=self._rates)
         self._lr_factor.fill_(factor)
         for group, peak in self._peaks:
             group["lr"] = peak * factor

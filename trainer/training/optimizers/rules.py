@@ -18,17 +18,24 @@ class Problem:
 
     parameters: list[Tensor]
     config: OptimizerConfig
-    lr: Tensor  # changed in place before each step
+    rates: Tensor  # one for each stage of the network, changed in place before each step
     lr_factor: Tensor  # likewise: the schedule's share of the peak rate
     towers: int
     mesh: Mesh
 
     def groups(self) -> list[dict[str, Any]]:
-        by_decay: dict[float, list[Tensor]] = {}
-        for parameter in self.parameters:
+        found: dict[tuple[float, int], list[Tensor]] = {}
+        for number, parameter in enumerate(self.parameters):
             decays = parameter.ndim > 1 or self.config.decay_norms_and_biases
-            by_decay.setdefault(self.config.weight_decay if decays else 0, []).append(parameter)
-        return [{"params": params, "weight_decay": decay} for decay, params in by_decay.items()]
+            # The last parameter is the head's, and always has the full rate.
+            stage = ((number + 1) * len(self.rates) - 1) // len(self.parameters)
+            found.setdefault((self.config.weight_decay if decays else 0, stage), []).append(
+                parameter
+            )
+        return [
+            {"params": params, "weight_decay": decay, "stage": stage}
+            for (decay, stage), params in found.items()
+        ]
 
 
 def sgd(problem: Problem) -> torch.optim.Optimizer:
@@ -54,7 +61,7 @@ def adamw(problem: Problem) -> torch.optim.Optimizer:
         betas=(config.momentum, config.rho),
         eps=config.eps,
         fused=True,
-        capturable=problem.lr.is_cuda,
+        capturable=problem.rates.is_cuda,
     )
     for parameter in problem.parameters:
         optimizer.state[parameter]["step"] = parameter.new_zeros((), dtype=torch.float32)
@@ -65,7 +72,8 @@ def _started(
     optimizer: torch.optim.Optimizer, problem: Problem, starts: dict[str, float]
 ) -> torch.optim.Optimizer:
     for group in optimizer.param_groups:
-        group["lr"] = problem.lr  # the constructors would read its value back to check it
+        # The constructors would read its value back to check it.
+        group["lr"] = problem.rates[group["stage"]]
     for parameter in problem.parameters:
         for kind, start in starts.items():
             optimizer.state[parameter][kind] = torch.full_like(parameter, start)

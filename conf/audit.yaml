@@ -1,0 +1,8 @@
+defaults:
+  - shared/hydra
+  - shared/inference
+  - data: root
+  - model: null
+  - _self_
+
+checkpoint: ["pretrained:dinov2"]
