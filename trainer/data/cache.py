@@ -16,11 +16,12 @@ import numpy as np
 import xxhash
 
 from trainer.config.data import DataConfig
+from trainer.data import exclusions
 from trainer.data.codecs.heic import HEIC_ADVICE, HEIC_SUFFIXES, heic_available
 from trainer.data.guess.description import Guess, given_paths, guess
 from trainer.data.guess.masks import mask_patterns
 from trainer.data.index import Index
-from trainer.data.readers.reading import read
+from trainer.data.readers.reading import omitting, read
 from trainer.data.readers.spec import Description, description_from
 from trainer.data.readers.tree import Trees
 from trainer.data.storage import SETTLE_NANOSECONDS, Stamp, stamp
@@ -40,7 +41,7 @@ class Scanner:
         self._paths = given_paths(data) | ({"root": root} if root else {})
 
     def guess(self, needs_train: bool) -> Guess:
-        data = self.data
+        data = replace(self.data, exclude=exclusions.patterns(self.data))
         settings = [data.image_column, data.label_column, data.exclude, data.labels, data.group]
         path = self._entry([self._paths, settings, needs_train], ".json")
         with suppress(OSError, ValueError, TypeError, KeyError):
@@ -55,7 +56,9 @@ class Scanner:
     def read(self, description: Description, split: str) -> tuple[Index, list[str]]:
         """The split with its labels as they are written, and the patterns of any masks in it."""
         spec = description[split]
-        needed = [replace(description[name], classes={}) for name in (split, *spec.without)]
+        needed = [
+            replace(description[name], classes={}, omitted=[]) for name in (split, *spec.without)
+        ]
         path = self._entry(list(map(asdict, needed)), ".npz")
         try:
             index, (heic_row, masks, stamps) = Index.load(path, Path(spec.root))
@@ -63,12 +66,12 @@ class Scanner:
             stamps = None
         if stamps is None or not _are_current(stamps):
             index = read(self.trees, description, split)
-            masks = mask_patterns(self.trees.open(spec.root, spec.archives, spec.exclude), spec)
+            masks = mask_patterns(self.trees.of(spec), spec)
             heic_row = _first_heic(index)
             self._save(path, lambda file: index.save(file, [heic_row, masks, self.trees.stamps]))
         if heic_row is not None and not heic_available():
             raise UserError(f"{index.path(heic_row)}: {HEIC_ADVICE}")
-        return index, masks
+        return omitting(index, set(spec.omitted)), masks
 
     def _entry(self, key: object, suffix: str) -> Path:
         # Stamps and messages keep the paths as they were typed.

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trainer.config.data import DataConfig
 from trainer.config.setting import spelled
+from trainer.data import exclusions
 from trainer.data.builtin import demo, imagenette
 from trainer.data.cache import Scanner
 from trainer.data.classes import spelt_as
@@ -98,6 +99,8 @@ def _answered(
     """The answers that work and differ, each with those to any question that follows from it."""
     found: dict[object, tuple[Answer, Dataset]] = {}
     for answer in question.answers:
+        if "exclude" in answer:  # It adds to what is left out already.
+            answer = answer | {"exclude": [*(data.exclude or ()), *answer["exclude"]]}
         changed = replace(data, **answer)
         if changed == data or next(tries) >= MOST_TRIES:
             continue
@@ -140,7 +143,8 @@ def _guessed(data: DataConfig, wanted: Collection[str], known: Sequence[str]) ->
         return _open_pack(root, data, wanted)
     scanner = Scanner(_searched_root(data), data)
     guess = scanner.guess(needs_train="train" in wanted)
-    description, unused = dict(guess.description), list(guess.unused)
+    exclusions.check_paths(scanner.trees, guess.description, data)
+    description, unused = _with_omitted(scanner, guess.description), list(guess.unused)
     splits: dict[str, Index] = {}
     for split in [split for split in description if split in wanted]:
         classes = splits["train"].classes if "train" in splits and not known else known
@@ -158,6 +162,25 @@ def _guessed(data: DataConfig, wanted: Collection[str], known: Sequence[str]) ->
     )
 
 
+def _with_omitted(scanner: Scanner, description: Description) -> Description:
+    """With the images that the tables in `data.exclude` list. A row may be of any split."""
+    if not (tables := exclusions.tables(scanner.data)):
+        return dict(description)
+    names: dict[str, set[str]] = {split: set() for split in description}
+    for split in description:
+        try:
+            names[split].update(scanner.read(description, split)[0].names())
+        except UserError:
+            if split != "test":
+                raise
+    everything = set().union(*names.values())
+    listed = {name for table in tables for name in exclusions.listed_images(table, everything)}
+    return {
+        split: replace(spec, omitted=sorted(listed & names[split]))
+        for split, spec in description.items()
+    }
+
+
 def _labelled(
     scanner: Scanner, description: Description, split: str, known: Sequence[str]
 ) -> tuple[Index, dict[str, str]]:
@@ -167,7 +190,7 @@ def _labelled(
     if masks and data.labels != "exact":
         raise Question(
             f"the files {some(masks)} in {Path(spec.root, spec.paths[0])} may be masks, or photos",
-            [{"exclude": [*(data.exclude or ()), *masks]}, {"labels": "exact"}],
+            [{"exclude": masks}, {"labels": "exact"}],
         )
     if written.numbering is not None and data.labels != "exact" and not known:
         labels.check_task(written)

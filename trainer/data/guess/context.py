@@ -55,5 +55,4 @@ class Context:
         return {key: str(self.tree.root / path)}
 
     def excluding(self, paths: list[str]) -> Answer:
-        added = [path.removeprefix(self.start).lstrip("/") for path in paths]
-        return {"exclude": [*(self.data.exclude or ()), *added]}
+        return {"exclude": [path.removeprefix(self.start).lstrip("/") for path in paths]}

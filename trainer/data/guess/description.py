@@ -68,9 +68,14 @@ def guess(trees: Trees, root: Path | None, data: DataConfig, needs_train: bool) 
     found = _with_subjects(context, start, found) if root else found
     _check_columns(context, found)
     found = _kept_apart({split: found[split] for split in SPLITS if split in found})
-    _check_exclude(trees, found, data)
     in_root = [spec for spec in found.values() if spec.root == str(tree.root)]
     left = unused(context, start, in_root) if root else []
+    context.notes += [
+        f"data.exclude leaves out the file {path}; to leave out the images that it lists, move it "
+        "out of the data set"
+        for path in tree.exclude
+        if path.lower().endswith(".csv") and tree.exists(path)
+    ]
     is_unsplit = context.lead.unsplit and list(found) == ["train"]
     return Guess(found, is_unsplit, left, list(dict.fromkeys(context.notes)))
 
@@ -238,18 +243,6 @@ def _with_subjects(context: Context, start: str, found: Description) -> Descript
                     if (spec.reader, spec.root) == (train.reader, train.root)
                 }
     return found
-
-
-def _check_exclude(trees: Trees, found: Description, data: DataConfig) -> None:
-    """A misspelt name would leave its images in."""
-    for at, pattern in enumerate(data.exclude or ()):
-        places = (
-            (trees.open(s.root, s.archives, s.exclude), s.exclude[at]) for s in found.values()
-        )
-        if found and not has_magic(pattern) and not any(tree.exists(path) for tree, path in places):
-            raise UserError(
-                f"data.exclude={pattern} does not exist", "give its path from data.root"
-            )
 
 
 def _check_columns(context: Context, found: Description) -> None:

@@ -51,7 +51,7 @@ def own_names(trees: Trees, spec: SplitSpec, index: Index, file: str | None, who
     if file:
         names = _read_names(Tree(Path()), file, numbers, whole)
     elif index.numbering is not None:
-        tree = trees.open(spec.root, spec.archives, spec.exclude)
+        tree = trees.of(spec)
         above = [] if os.path.isabs(spec.paths[0]) else reversed(Path(spec.paths[0]).parents)
         found = (
             tree.find("" if at == Path() else str(at), *NAMES_FILES) for at in (Path(), *above)

@@ -26,14 +26,24 @@ READERS = {
 def read(trees: Trees, description: Description, split: str) -> Index:
     """The split's images, with their labels as they are written."""
     spec = description[split]
-    index = READERS[spec.reader](trees.open(spec.root, spec.archives, spec.exclude), spec)
+    index = READERS[spec.reader](trees.of(spec), spec)
     for other in spec.without:
         listed = set(_real_paths(read(trees, description, other)))
-        index = index.select(np.array([path not in listed for path in _real_paths(index)], bool))
-    if spec.without:  # A folder may have held nothing else.
-        present = [index.classes[label] for label in np.unique(index.labels)]
-        index = index.renamed(index.classes, present)
+        index = _kept(index, [path not in listed for path in _real_paths(index)])
     return index
+
+
+def omitting(index: Index, names: set[str]) -> Index:
+    if not names:
+        return index
+    kept = _kept(index, [name not in names for name in index.names()])
+    return kept.noted(f"data.exclude leaves out {counted(len(index) - len(kept), 'listed image')}")
+
+
+def _kept(index: Index, is_kept: list[bool]) -> Index:
+    """Those images, and only the classes that they have."""
+    index = index.select(np.array(is_kept, bool))
+    return index.renamed(index.classes, [index.classes[at] for at in np.unique(index.labels)])
 
 
 def _real_paths(index: Index) -> list[str]:

@@ -21,6 +21,8 @@ class SplitSpec:
     # The zip archives that count as folders.
     archives: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
+    # The names of the images that the tables in `data.exclude` list.
+    omitted: list[str] = field(default_factory=list)
     # Other splits, whose images are left out of this one.
     without: list[str] = field(default_factory=list)
     # Label -> its class, where they differ. The class "" leaves the label's images out.

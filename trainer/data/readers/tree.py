@@ -19,6 +19,7 @@ from PIL import Image
 
 from trainer.data.codecs.decode import FORMATS
 from trainer.data.index import Entry, Index
+from trainer.data.readers.spec import SplitSpec
 from trainer.data.storage import MAX_BYTES, Stamp, stamp
 from trainer.data.wording import counted
 from trainer.system.errors import UserError
@@ -298,3 +299,6 @@ class Trees:
         for archive in archives:
             tree.mount(archive)
         return tree
+
+    def of(self, spec: SplitSpec) -> Tree:
+        return self.open(spec.root, spec.archives, spec.exclude)
