@@ -16,7 +16,7 @@ import torch
 
 from tests.photos import write_classes
 from tests.released import COMMITS, Released
-from tests.runs import TINY
+from tests.runs import SMALL, TINY
 from tests.simgpu.runner import is_simulated
 from trainer import cli
 
@@ -94,6 +94,14 @@ def finished_run(private_cache, tmp_path_factory, trainer, photos):
     """`TINY`, trained on `photos` without a break. Do not change it."""
     folder = tmp_path_factory.mktemp("run")
     trainer(*TINY, f"data.root={photos}", f"output={folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def backbone(private_cache, tmp_path_factory, trainer, photos):
+    """`SMALL`, trained on `photos`. Do not change it."""
+    folder = tmp_path_factory.mktemp("backbone")
+    trainer(*SMALL, f"data.root={photos}", "epochs=6", "log=[]", f"output={folder}")
     return folder
 
 

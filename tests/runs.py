@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from trainer.config.compose import compose
+from trainer.evaluation.classifier import Inference
 from trainer.system.errors import Interrupted
 from trainer.training import loop
 
@@ -104,3 +105,17 @@ def wait_until(condition, process, seconds=180):
 def still_running(processes):
     _, alive = psutil.wait_procs(processes, timeout=5)
     return [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+
+
+@contextmanager
+def counted_images():
+    """The size of each batch of photos that a network is run on for inference."""
+    seen, logits = [], Inference.logits
+
+    def counting(self, model, images):
+        seen.append(len(images))
+        return logits(self, model, images)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Inference, "logits", counting)
+        yield seen

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.photos import encoded, textured, tinted, write
-from tests.runs import SMALL
-from trainer.analysis import features, search
+from tests.runs import SMALL, counted_images
+from trainer.analysis import search
 from trainer.analysis.codes import train_encoder
 
 
@@ -56,9 +56,7 @@ def small_run(trainer, photos, tmp_path_factory):
 
 
 @pytest.mark.parametrize("bits", ["null", 64])
-def test_neighbors_finds_the_query_and_reuses_features(
-    trainer, small_run, photos, bits, monkeypatch
-):
+def test_neighbors_finds_the_query_and_reuses_features(trainer, small_run, photos, bits):
     shutil.copytree(photos, "set")
     write(Path("set/train/red/bad.jpg"), b"")
     query = "set/train/red/3.jpg"
@@ -75,9 +73,9 @@ def test_neighbors_finds_the_query_and_reuses_features(
     assert list(distances.values()) == sorted(distances.values())
     assert (len(distances), distances[query]) == (24, pytest.approx(0, abs=1e-3))
     assert Image.open("near.png").width == 8 + 25 * 200
-    with monkeypatch.context() as patch:
-        patch.setattr(features, "features_of", None)
+    with counted_images() as seen:
         assert trainer(*command, "top=30") == [result]
+    assert seen == [1]  # the unreadable file is tried again
     write(Path("set/train/red/new.jpg"), tinted(2, 99))
     assert len(trainer(*command, "top=30")[0]["neighbors"]) == 25
 

@@ -2,15 +2,15 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
-import pytest
 import torch
 
+from tests.photos import write_classes
 from tests.runs import (
     SMALL,
     metrics,
 )
-from trainer.system.errors import UserError
 from trainer.training.teacher import Teacher
 from trainer.weights.sources import read_weights
 
@@ -31,9 +31,14 @@ def test_a_student_learns_its_teachers_answers_by_class_name(trainer, photos):
     command = *SMALL, "data.root=set", "epochs=10", "optimizer.lr=0.05", "teacher=[teacher,teacher]"
     trainer(*command, "loss.teacher_weight=1", "output=student")
     assert metrics("student")[-1]["val_top1"] == 100
-    shutil.copytree("set/train/red", "set/train/pink")
-    with pytest.raises(UserError, match="teacher has no class 'pink'"):
-        trainer(*command)
+
+
+def test_a_teacher_that_lacks_a_class_gets_a_head_for_all(trainer, backbone):
+    write_classes(Path("set/train"), "xyz", 8, seed=2)
+    write_classes(Path("set/val"), "xyz", 4, seed=3)
+    words = "data.root=set", "epochs=10", "optimizer.lr=0.05", "loss.teacher_weight=1"
+    trainer(*SMALL, *words, f"teacher={backbone}", "output=student")
+    assert metrics("student")[-1]["val_top1"] == 100
 
 
 def test_a_teacher_sees_the_same_colours_whatever_the_students_normalisation(trainer, command):

@@ -62,7 +62,8 @@ def mean_curve(runs: Sequence[Run], curve: str, against: str) -> np.ndarray:
 
 def _draw_panel(panel: "Axes", groups: Sequence[Group], curve: str, against: str) -> None:
     drawn = [mean_curve(group.runs, curve, against) for group in groups]
-    if not any(map(len, drawn)):
+    has_only_epoch_0 = all(run.history and not run.epochs for g in groups for run in g.runs)
+    if not (any(map(len, drawn)) or has_only_epoch_0):
         raise UserError(f"none of these runs has recorded {curve}", "change curves=")
     for number, points in enumerate(drawn):
         position, mean, spread = points.T

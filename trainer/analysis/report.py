@@ -12,12 +12,14 @@ from trainer.analysis.sheets import Tile, contact_sheet
 from trainer.data.builtin.imagenet import english_name
 from trainer.data.codecs.decode import Decoding
 from trainer.data.index import Index
+from trainer.evaluation.calibration import coverage
 from trainer.evaluation.scoring import Scores
 from trainer.system.errors import UserError
 
 PER_CLASS = "per_class.csv"
 PER_IMAGE = "per_image.csv"
 PAIRS = "confused_pairs.csv"
+THRESHOLDS = "thresholds.csv"
 CONFUSION = "confusion.png"
 MISTAKES = "mistakes.png"
 MOST_PAIRS = 100
@@ -36,6 +38,7 @@ HEADERS = {
         "f1",
     ),
     PAIRS: ("class", "name", "predicted_class", "predicted_name", "images"),
+    THRESHOLDS: ("threshold", "images", "answered", "top1"),
     PER_IMAGE: (
         "path",
         "class",
@@ -69,6 +72,7 @@ def write(folder: Path, index: Index, scores: Scores, decoding: Decoding) -> Non
     write_csv(folder / PER_CLASS, HEADERS[PER_CLASS], _class_rows(scores, names))
     write_csv(folder / PAIRS, HEADERS[PAIRS], _pair_rows(scores, names))
     write_csv(folder / PER_IMAGE, HEADERS[PER_IMAGE], _image_rows(index, scores, names))
+    write_csv(folder / THRESHOLDS, HEADERS[THRESHOLDS], coverage(scores))
     write_picture(folder / CONFUSION, confusion_picture(scores.labels, scores.predicted, names))
     tiles = _worst_mistakes(index, scores, names)
     write_picture(folder / MISTAKES, contact_sheet(tiles, decoding=decoding))

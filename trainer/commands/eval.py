@@ -6,6 +6,7 @@ from trainer.commands import Result
 from trainer.config.commands.eval import EvalConfig
 from trainer.data.dataset import data_folders
 from trainer.data.selection import select_images
+from trainer.evaluation.calibration import calibration
 from trainer.evaluation.classifier import announce_views, read_ensemble
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.provenance import record_of
@@ -50,9 +51,10 @@ def run(config: EvalConfig) -> Result:
     if config.output and is_first_rank():
         report.write(Path(config.output), selection.index, scores, decoding)
         say(f"report: {config.output}")
-    summary = scores.summary()
+    summary = scores.summary() | calibration(scores)
     details = {"crops": config.crops, "precision": precision, "unreadable": scores.unreadable}
     parts = [describe_scores(summary), "1 crop" if config.crops == 1 else f"{config.crops} crops"]
+    parts.append(f"calibration error {summary['calibration_error']:.1f} points")
     if scores.unreadable:
         parts.append(f"{len(scores.unreadable):,} more could not be read")
     return Result(summary | details, ["; ".join(parts)])
