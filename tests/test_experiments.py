@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.runs import SMALL, TINY, assert_same_run, load, settings, started, wait_until
-from trainer import cli
+from trainer import cli, register_augment
 from trainer.config.compose import compose
 from trainer.system.errors import UserError
 
@@ -86,6 +86,14 @@ def test_a_folder_of_the_users_own_group_options():
     assert (optimizer.name, optimizer.momentum) == ("sgd", 0.5)
 
 
+def test_a_registered_augmentation_keeps_the_crops_that_a_file_chose():
+    register_augment("dimmed")(lambda images, values, strength=0.5: images)
+    Path("a.yaml").write_text("augment: googlenet")
+    augment = settings("config=a.yaml", "augment=dimmed", "augment.strength=0.1").augment
+    assert (augment.policy, augment.options) == ("dimmed", {"strength": 0.1})
+    assert augment.photometric == settings("augment=googlenet").augment.photometric > 0
+
+
 def test_printed_settings_give_the_same_run(capsys):
     words = ["model=alexnet", "recipe=paper", "output=runs/a", "data.root=a\\${b}"]
     cli.run([*words, "--cfg", "job"])
@@ -106,6 +114,8 @@ def test_printed_settings_give_the_same_run(capsys):
         ("defaults: [a]", "includes itself"),
         ("defaults: [other]", "other"),
         (ALIASES, "10,000 values"),
+        ("hydra: {mode: MULTIRUN}", "hydra.mode"),
+        ("defaults: [{override hydra/launcher: joblib}]", "a.yaml"),
         ("optimizer: {rho: 0.5}", "no effect"),
     ],
 )
@@ -169,8 +179,6 @@ def test_hydras_sweep_grammar():
         (model, seed, None) for model in ("inceptionv2", "inceptionv3") for seed in (0, 1)
     ]
     assert [root for *_, root in swept("data.root=é,'b,c',${oc.select:x,d}")] == ["é", "b,c", "d"]
-    Path("a.yaml").write_text("hydra: {mode: MULTIRUN, sweeper: {params: {seed: '4,5'}}}")
-    assert [config.seed for config in compose("train", ["config=a.yaml"])] == [4, 5]
 
 
 def test_interpolation_and_its_escape():
@@ -193,7 +201,10 @@ def test_interpolation_and_its_escape():
         ("optimizer=adamw recipe.lr=0.5", "use optimizer.lr"),
         ("-m seed=interval(0,1)", "list the values"),
         ("-m seed=0,1 hydra/launcher=submitit_local", "not supported"),
-        ("-m seed=0,1 hydra/sweeper=optuna", "not supported"),
+        ("-m seed=0,1 hydra/sweeper=optuna", "hydra/sweeper"),
+        ("hydra.run.dir=.", "hydra.run.dir"),
+        ("~seed", "~seed"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2", "hydra.launcher.n_jobs"),
         ("hydra/launcher=joblib", "add --multirun"),
         ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "1 or more"),
         ("recipe.lr=0.5 optimizer.lr=0.1", "no effect beside"),

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import (
-    ConfigKeyError,
     GrammarParseError,
     InterpolationResolutionError,
     MissingMandatoryValue,
@@ -22,16 +21,15 @@ from omegaconf.errors import (
 from trainer.config import GROUPS
 from trainer.config.arguments import parse_arguments
 from trainer.config.checks import checked
-from trainer.config.groups import Defaults, defaults, interpolated
+from trainer.config.groups import defaults, interpolated
 from trainer.config.jobs import jobs_of
-from trainer.config.overrides import Layer, Removed, as_layer, overlaid
+from trainer.config.layers import Layer, as_layer, literal, overlaid, unescaped
 from trainer.config.schema import AUTO, FIELDS, SCHEMAS
-from trainer.config.setting import Job, Request, as_dict, group_class, nested
+from trainer.config.setting import Job, Request, as_dict, flatten, group_class, nested
 from trainer.config.unused import refuse_unused
-from trainer.config.yaml_text import literal, unescaped
 from trainer.system.errors import UserError
 from trainer.system.plugins import import_plugins
-from trainer.system.registry import registered_options
+from trainer.system.registry import REGISTRIES, registered_options
 
 # A complete file does not say which option these had: both sgd and nesterov are named sgd.
 _UNNAMED = ("augment", "optimizer", "schedule")
@@ -91,38 +89,73 @@ def _compose(job: Job) -> tuple[Any, dict[str, Any]]:
     return checked(config), default_values
 
 
-def _typed(job: Job) -> tuple[DictConfig, Request, dict[str, Any]]:
-    if job.has_complete_file and "recipe" in job.typed:
-        raise UserError(
-            "the file holds every value that a recipe sets, so recipe= would change nothing",
-            "start from a file with only the settings to keep",
-        )
-    asked = overlaid(job.from_file, job.typed, _UNNAMED if job.has_complete_file else ())
-    # A group without an option, such as an empty `model:` in a file, keeps its default.
-    for group in GROUPS:
-        if group in asked and asked[group] in (None, Removed.KEY):
-            del asked[group]
+def _typed(job: Job) -> tuple[DictConfig, Request, Layer]:
+    asked = _asked(job)
     settings = overlaid(job.implied, asked)
-    plugins = settings.get("plugins")
-    if isinstance(plugins, list) and "plugins" in FIELDS[job.command]:
-        import_plugins(unescaped(str(plugin)) for plugin in plugins)
-    choices = {group: _option(group, settings.pop(group)) for group in GROUPS if group in settings}
+    choices = {group: settings.pop(group) for group in GROUPS if group in settings}
     base = defaults(job.command, choices, job.folders)
-    settings = _with_options(settings, base, job.typed)
-    for key in settings:
-        _check_key(job.command, key, base)
-    values = base.values | settings
-    values = {key: value for key, value in values.items() if value is not Removed.KEY}
+    options = _registered_options(base.values | settings)
+    settings = _with_long_keys(settings, options, job.typed)
+    values = base.values | options | settings
+    for key in values:
+        group, dot, _ = key.partition(".options.")
+        if (f"{group}.options" if dot else key) not in FIELDS[job.command]:
+            raise _unknown_setting(job.command, key, options)
     values = interpolated(values, job, base.choices)
     groups = {key.rpartition(".")[0] for key in values}
     offered = [key for key in AUTO[job.command] if key.rpartition(".")[0] in groups]
     auto = [key for key in offered if values.get(key) in ("auto", None)]
     values = {key: value for key, value in values.items() if key not in auto}
     typed = _filled(SCHEMAS[job.command], literal(nested(values)))
-    keys = list(_with_options(asked, base, job.typed))
-    if registered_options("augment", asked.get("augment")) is not None:
-        keys.append("augment.policy")
-    return typed, Request(tuple(keys), base.choices, tuple(auto), job), base.values | job.implied
+    keys = tuple(_with_long_keys(asked, options, job.typed))
+    return typed, Request(keys, base.choices, tuple(auto), job), base.values | job.implied
+
+
+def _asked(job: Job) -> Layer:
+    """The user's words over the user's files. Imports the plugins that they name."""
+    if job.has_complete_file and "recipe" in job.typed:
+        raise UserError(
+            "the file holds every value that a recipe sets, so recipe= would change nothing",
+            "start from a file with only the settings to keep",
+        )
+    if "plugins" in FIELDS[job.command]:
+        plugins = (job.from_file | job.typed).get("plugins", [])
+        import_plugins(unescaped(str(plugin)) for plugin in plugins)
+    from_file, typed = map(_with_policy, (job.from_file, job.typed))
+    asked = overlaid(from_file, typed, _UNNAMED if job.has_complete_file else ())
+    # A group without an option, such as an empty `model:` in a file, keeps its default.
+    return {key: value for key, value in asked.items() if key not in GROUPS or value is not None}
+
+
+def _with_policy(layer: Layer) -> Layer:
+    """A registered augmentation is added to the crops and flips, so it is not a group's option."""
+    if registered_options("augment", layer.get("augment")) is None:
+        return layer
+    return {"augment.policy" if key == "augment" else key: value for key, value in layer.items()}
+
+
+def _registered_options(values: Layer) -> Layer:
+    """The keyword defaults of the registered parts that are in use, as `KIND.options.*`."""
+    options = {}
+    for kind in REGISTRIES:
+        name = values.get("augment.policy" if kind == "augment" else f"{kind}.name")
+        options[f"{kind}.options"] = registered_options(kind, name) or {}
+    return flatten(options)
+
+
+def _with_long_keys(settings: Layer, options: Layer, typed: Layer) -> Layer:
+    """`model.width` is short for `model.options.width` when a registered part has that keyword."""
+    full = dict(settings)
+    for key in options:
+        short = _short_key(key)
+        # A run's config.yaml has both model.dropout and model.options.dropout.
+        if short in settings and (short in typed or key not in settings):
+            full[key] = full.pop(short)
+    return full
+
+
+def _short_key(key: str) -> str:
+    return key.replace(".options.", ".", 1)
 
 
 def _filled(schema: Any, values: Mapping[str, Any]) -> DictConfig:
@@ -135,35 +168,6 @@ def _filled(schema: Any, values: Mapping[str, Any]) -> DictConfig:
             OmegaConf.set_readonly(typed[member.name], False)
     typed.merge_with(values)
     return typed
-
-
-def _option(group: str, option: object) -> str:
-    if isinstance(option, list):
-        raise UserError(f"{group} takes one name", f"sweep several with --multirun {group}=a,b")
-    return str(option)
-
-
-def _with_options(settings: Layer, base: Defaults, typed: Layer) -> Layer:
-    """`model.width` is short for `model.options.width` when a registered part has that keyword."""
-    full = dict(settings)
-    for key in settings:
-        group, _, name = key.partition(".")
-        part = base.choices.get(group)
-        if group == "augment":
-            part = (base.values | settings).get("augment.policy")
-        long_key = f"{group}.options.{name}"
-        # A run's config.yaml has both model.dropout and model.options.dropout.
-        is_listed_apart = long_key in settings and key not in typed
-        if name in (registered_options(group, part) or {}) and not is_listed_apart:
-            full[long_key] = full.pop(key)
-    return full
-
-
-def _check_key(command: str, key: str, base: Defaults) -> None:
-    group, options, _ = key.partition(".options.")
-    if key not in FIELDS[command] and not (options and f"{group}.options" in FIELDS[command]):
-        short = [name.replace(".options.", ".") for name in base.values if ".options." in name]
-        raise UserError(_explain_unknown(command, key, short))
 
 
 def _with_separate_outputs(configs: list[Any]) -> list[Any]:
@@ -191,30 +195,30 @@ def _explaining(command: str) -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise UserError(_explain(error, command)) from error
+        raise _as_user_error(error, command) from error
 
 
-def _explain(error: Exception, command: str) -> str:
+def _as_user_error(error: Exception, command: str) -> UserError:
     message = str(error).strip().partition("\n")[0]
     key = getattr(error, "full_key", None)
     if isinstance(error, MissingMandatoryValue):
         needed = str(key).removesuffix(".name")
-        return f"{command} needs {needed}=...; see `trainer {command} --help`"
+        return UserError(f"{command} needs {needed}=...", f"see `trainer {command} --help`")
     if isinstance(error, GrammarParseError | InterpolationResolutionError):
-        return f"{key}: {message}; ${{...}} refers to another setting, so write \\${{ for the text"
-    missing_file = error.missing_cfg_file if isinstance(error, MissingConfigException) else None
-    if recipe := re.fullmatch("recipe/(.+)/(.+)", missing_file or ""):
-        return f"model={recipe[2]} has no recipe={recipe[1]}; use recipe=standard"
+        advice = "${...} refers to another setting, so write \\${ for the text"
+        return UserError(f"{key}: {message}", advice)
+    if recipe := re.search("Could not load 'recipe/(.+)/(.+)'", message):
+        return UserError(f"model={recipe[2]} has no recipe={recipe[1]}", "use recipe=standard")
     if unknown := re.search(r"Could not override '([^'@]+)", message):
-        return _explain_unknown(command, unknown[1])
-    if isinstance(error, ConfigKeyError):
-        return _explain_unknown(command, str(key))
-    return f"{key}: {message}" if key else f"cannot read the settings: {message}"
+        return _unknown_setting(command, unknown[1], {})
+    return UserError(f"{key or 'cannot read the settings'}: {message}")
 
 
-def _explain_unknown(command: str, key: str, options: Sequence[str] = ()) -> str:
-    others = [name for name in (*FIELDS[command], *options) if name != key]
+def _unknown_setting(command: str, key: str, options: Layer) -> UserError:
+    others = [name for name in (*FIELDS[command], *map(_short_key, options)) if name != key]
     close = difflib.get_close_matches(key, others, n=1, cutoff=0.8)
     close = close or [name for name in others if name.endswith(f".{key}")]
     advice = f"did you mean '{close[0]}'?" if close else f"see `trainer {command} --help`"
-    return f"'{key}' is not a setting of this {command} command; {advice}"
+    if key.startswith("hydra"):
+        advice = "of Hydra's own, only the words hydra/launcher and hydra.launcher.n_jobs are read"
+    return UserError(f"'{key}' is not a setting of this {command} command", advice)

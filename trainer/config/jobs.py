@@ -2,29 +2,23 @@
 
 import itertools
 import math
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainer.config import GROUPS
 from trainer.config.arguments import Arguments
 from trainer.config.experiments import find_file, read_experiments
-from trainer.config.overrides import FILE_KEY, Layer, as_layer, check_job_count, sweep
+from trainer.config.layers import as_layer, expanded_path, literal, unescaped
+from trainer.config.overrides import FILE_KEY, check_job_count, parse_word
 from trainer.config.schema import FIELDS
 from trainer.config.setting import Job
-from trainer.config.yaml_text import literal, unescaped
-from trainer.system.console import say
 from trainer.system.errors import UserError
 from trainer.system.processes import usable_cores
 
-_SWEPT = "hydra.sweeper.params."
-_LAUNCHER = "hydra/launcher"
 
-
-@dataclass(frozen=True)
-class Jobs:
+class Jobs(NamedTuple):
     each: list[Job]
     is_sweep: bool
     # How many run at a time.
@@ -32,63 +26,42 @@ class Jobs:
 
 
 def jobs_of(command: str, arguments: Arguments, keywords: Mapping[str, Any]) -> Jobs:
-    folders = arguments.folders
+    """A job for each combination of the files and values. A repeated key has its last value."""
+    folders, is_sweep = tuple(arguments.folders), arguments.multirun
     from_python = as_layer(command, literal(keywords))
-    words = [_as_file_word(command, word, folders) for word in arguments.overrides]
-    experiments = _experiments(command, arguments, words, from_python.pop(FILE_KEY, None))
-    words = [word for word in words if not _names_file(word)]
+    files: list[list[Any]] = [[literal(_named_file(command, arguments))]]
+    swept: dict[str, list[Any]] = {}
+    for word in arguments.overrides:
+        key, values = parse_word(command, _as_file_word(command, word, folders), arguments)
+        if key == FILE_KEY:
+            files.append(values)
+        else:
+            swept.pop(key, None)
+            swept[key] = values
+    files.append([from_python.pop(FILE_KEY, None)])
+    [launcher] = swept.pop("hydra/launcher", ["basic"])
+    [n_jobs] = swept.pop("hydra.launcher.n_jobs", [None])
+    at_once = _at_once(launcher, n_jobs, is_sweep)
+    check_job_count(math.prod(map(len, [*files, *swept.values()])))
 
-    # Hydra's own keys can turn the command into a sweep, so they are read first.
-    [typed] = sweep(command, filter(_is_hydras, words), arguments.multirun, folders)
-    asked = experiments[0] | typed | from_python
-    hydra = {key: value for key, value in asked.items() if _is_hydras(key)}
-    is_sweep = arguments.multirun or str(hydra.get("hydra.mode")).upper() == "MULTIRUN"
-    swept = [f"{key.removeprefix(_SWEPT)}={hydra[key]}" for key in hydra if key.startswith(_SWEPT)]
-    if swept and not is_sweep:
-        raise UserError("hydra.sweeper.params describes a sweep", "add --multirun")
-
-    typed_layers = sweep(command, swept + words, is_sweep, folders)
-    check_job_count(len(experiments) * len(typed_layers))
-    started = time.localtime()
-    jobs = [
-        Job(
-            command,
-            from_file=_without_hydras(experiment),
-            typed=_without_hydras(typed | from_python),
-            folders=folders,
-            number=number,
-            in_sweep=is_sweep,
-            started=started,
-        )
-        for number, (experiment, typed) in enumerate(itertools.product(experiments, typed_layers))
-    ]
-    return Jobs(jobs, is_sweep, _at_once(hydra, is_sweep))
+    jobs: list[Job] = []
+    shared = Job(command, folders=folders, in_sweep=is_sweep)
+    for names in itertools.product(*files):
+        paths = [expanded_path(FILE_KEY, name) for name in names if name is not None]
+        from_file = read_experiments(command, [Path(unescaped(str(p))) for p in paths], folders)
+        for chosen in itertools.product(*swept.values()):
+            typed = as_layer(command, dict(zip(swept, chosen, strict=True))) | from_python
+            jobs.append(replace(shared, from_file=from_file, typed=typed, number=len(jobs)))
+    return Jobs(jobs, is_sweep, at_once)
 
 
-def _experiments(
-    command: str, arguments: Arguments, words: Sequence[str], keyword: object
-) -> list[Layer]:
-    """What the files say, for each combination of those that are swept."""
-    folders = arguments.folders
-    alternatives: list[list[Any]] = []
-    name = arguments.config_name or command
-    if path := find_file(name, folders or (["."] if arguments.config_name else [])):
-        alternatives.append([literal(path)])
-    elif name != command:
+def _named_file(command: str, arguments: Arguments) -> Path | None:
+    """The file of --config-name, or else the command's own in a --config-dir."""
+    name, folders = arguments.config_name, arguments.folders
+    path = find_file(name or command, folders or (["."] if name else []))
+    if not path and name not in (None, command):
         raise UserError(f"there is no {name} settings file in {', '.join(folders) or Path.cwd()}")
-    for word in filter(_names_file, words):
-        layers = sweep(command, [word], arguments.multirun, folders)
-        alternatives.append([layer[FILE_KEY] for layer in layers])
-    alternatives.append([keyword])
-    check_job_count(math.prod(map(len, alternatives)))
-    return [
-        read_experiments(command, [Path(unescaped(str(name))) for name in names if name], folders)
-        for names in itertools.product(*alternatives)
-    ]
-
-
-def _names_file(word: str) -> bool:
-    return word.lstrip("+").startswith(f"{FILE_KEY}=")
+    return path
 
 
 def _as_file_word(command: str, word: str, folders: Sequence[str]) -> str:
@@ -100,37 +73,19 @@ def _as_file_word(command: str, word: str, folders: Sequence[str]) -> str:
     return f"{FILE_KEY}={','.join(map(str, paths))}" if all(paths) else word
 
 
-def _is_hydras(key: str) -> bool:
-    return key.lstrip("+").startswith(("hydra.", "hydra/"))
-
-
-def _without_hydras(layer: Layer) -> Layer:
-    return {key: value for key, value in layer.items() if not _is_hydras(key)}
-
-
-def _at_once(hydra: Layer, is_sweep: bool) -> int:
-    if (sweeper := hydra.get("hydra/sweeper", "basic")) != "basic":
-        raise UserError(
-            f"hydra/sweeper={sweeper} is not supported",
-            "list the values, as in --multirun seed=0,1",
-        )
-    launcher = hydra.get(_LAUNCHER, "basic")
-    if launcher not in ("basic", "joblib"):
-        raise UserError(
-            f"{_LAUNCHER}={launcher} is not supported",
-            f"use {_LAUNCHER}=joblib, or submit each job as a command of its own",
-        )
-    used = (_LAUNCHER, "hydra/sweeper", "hydra.mode", _SWEPT, "hydra.launcher.n_jobs")
-    if unused := [key for key in hydra if not key.startswith(used)]:
-        say(f"Hydra only composes the settings here, so these do nothing: {', '.join(unused)}")
-    n_jobs = hydra.get("hydra.launcher.n_jobs")
+def _at_once(launcher: object, n_jobs: object, is_sweep: bool) -> int:
     if launcher == "basic":
         if n_jobs is not None:
-            raise UserError(f"hydra.launcher.n_jobs needs {_LAUNCHER}=joblib")
+            raise UserError("hydra.launcher.n_jobs needs hydra/launcher=joblib")
         return 1
+    if launcher != "joblib":
+        raise UserError(
+            f"hydra/launcher={launcher} is not supported",
+            "use hydra/launcher=joblib, or submit each job as a command of its own",
+        )
     if not is_sweep:
-        raise UserError(f"{_LAUNCHER}=joblib runs the jobs of a sweep", "add --multirun")
-    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+        raise UserError("hydra/launcher=joblib runs the jobs of a sweep", "add --multirun")
+    if not isinstance(n_jobs, int | None) or n_jobs == 0:
         raise UserError(f"hydra.launcher.n_jobs={n_jobs} must be 1 or more, or -1 for every core")
     n_jobs = n_jobs or -1
     # As joblib counts: -1 is every core, and -2 all but one.

@@ -1,26 +1,18 @@
-"""Command-line words and Python values -> layers of settings, each a dict by full name."""
+"""A key=value word -> its key, and its value for each job of a sweep."""
 
-import itertools
-import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum
 from typing import Any, get_args
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, RangeSweep
 from hydra.errors import HydraException
 
-from trainer.config import GROUPS
+from trainer.config.arguments import Arguments
 from trainer.config.groups import group_options
 from trainer.config.schema import FIELDS, holds_list, holds_path
-from trainer.config.setting import flatten
-from trainer.config.yaml_text import literal
 from trainer.system.errors import UserError
-from trainer.system.registry import registered_options
 
-Layer = dict[str, Any]
 # Its value is a YAML file of settings, or a run folder.
 FILE_KEY = "config"
 MAX_JOBS = 1000
@@ -30,26 +22,25 @@ _ITEM = re.compile(
 )
 
 
-class Removed(Enum):
-    """The value of `~key`, which takes away what the YAML files say."""
-
-    KEY = "~"
-
-
-def sweep(
-    command: str, words: Iterable[str], multirun: bool, folders: Sequence[str]
-) -> list[Layer]:
-    """The typed settings of each job. A repeated key has its last value."""
-    values: dict[str, list[Any]] = {}
-    for word in words:
-        key, alternatives = _parse_word(command, word, multirun, folders)
-        values.pop(key, None)
-        values[key] = alternatives
-    check_job_count(math.prod(map(len, values.values())))
-    return [
-        as_layer(command, dict(zip(values, combination, strict=True)))
-        for combination in itertools.product(*values.values())
-    ]
+def parse_word(command: str, word: str, arguments: Arguments) -> tuple[str, list[Any]]:
+    key, equals, text = word.lstrip("+").partition("=")
+    if key.startswith("~"):
+        raise UserError(f"{word} would remove a setting", "give it null or another value")
+    if not equals:
+        advice = f"a file of settings is given as config={word}" if word.endswith(".yaml") else None
+        raise UserError(f"'{word}' is not key=value", advice)
+    if key == FILE_KEY or holds_path(command, key):
+        is_sweep = arguments.multirun and key != "output" and not _exists(text)
+        parts = _ITEM.findall(text) if is_sweep else [text]
+        return key, [_typed_path(part, holds_list(command, key)) for part in parts]
+    try:
+        return key, _by_grammar(key, text, arguments)
+    except HydraException as error:
+        member = FIELDS[command].get(key)
+        if member and str in (member.type, *get_args(member.type)):
+            return key, [text]  # such as a column's name, in letters that the grammar lacks
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(f"cannot read {word}: {reason}") from error
 
 
 def check_job_count(jobs: float) -> None:
@@ -57,80 +48,8 @@ def check_job_count(jobs: float) -> None:
         raise UserError(f"a sweep may have {MAX_JOBS:,} jobs, not {jobs:,.0f}", "divide it")
 
 
-def as_layer(command: str, settings: Mapping[str, Any]) -> Layer:
-    layer = flatten(settings)
-    for group in GROUPS:
-        if isinstance(layer.get(f"{group}.name"), str):
-            layer.setdefault(group, layer[f"{group}.name"])
-            if layer[group] == layer[f"{group}.name"]:
-                del layer[f"{group}.name"]
-    for key, value in layer.items():
-        if key == "plugins" and value is None:
-            value = []
-        if value is None or value is Removed.KEY:
-            continue
-        if value == [] and key != "plugins" and holds_path(command, key):
-            raise UserError(f"{key} is empty", "give it a path")
-        if holds_list(command, key) and not isinstance(value, list):
-            value = [value]
-        if key == FILE_KEY or holds_path(command, key):
-            value = _path(key, value)
-        layer[key] = value
-    return layer
-
-
-def overlaid(below: Layer, above: Layer, always_replaced: Sequence[str] = ()) -> Layer:
-    """Choosing another option for a group drops what was said about the earlier option."""
-    replaced = []
-    for group in GROUPS:
-        if group not in above:
-            continue
-        is_other_option = below.get(group, above[group]) != above[group]
-        # A registered augmentation is added to the crops and flips, and does not replace them.
-        is_added = group == "augment" and registered_options(group, above[group]) is not None
-        if (is_other_option or group in always_replaced) and not is_added:
-            replaced.append(f"{group}.")
-    kept = {key: value for key, value in below.items() if not key.startswith(tuple(replaced))}
-    return kept | above
-
-
-def _path(key: str, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_path(key, item) for item in value]
-    if not isinstance(value, str):
-        return value
-    if not value.strip():
-        raise UserError(f"{key} is empty", "give it a path")
-    path = os.path.expanduser(value)
-    return literal(path) if _exists(path) else path
-
-
 def _exists(text: str) -> bool:
     return os.path.lexists(os.path.expanduser(text))
-
-
-def _parse_word(
-    command: str, word: str, multirun: bool, folders: Sequence[str]
-) -> tuple[str, list[Any]]:
-    prefix, equals, text = word.partition("=")
-    key = prefix.lstrip("+~")
-    if word.startswith("~"):
-        return key, [Removed.KEY]
-    if not equals:
-        example = f"; a file of settings is given as config={word}"
-        raise UserError(f"'{word}' is not key=value{example if word.endswith('.yaml') else ''}")
-    if key == FILE_KEY or holds_path(command, key):
-        is_sweep = multirun and key != "output" and not _exists(text)
-        parts = _ITEM.findall(text) if is_sweep else [text]
-        return key, [_typed_path(part, holds_list(command, key)) for part in parts]
-    try:
-        return key, _by_grammar(key, text, multirun, folders)
-    except HydraException as error:
-        member = FIELDS[command].get(key)
-        if member and str in (member.type, *get_args(member.type)):
-            return key, [text]  # such as a column's name, in letters that the grammar lacks
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"cannot read {word}: {reason}") from error
 
 
 def _typed_path(text: str, takes_list: bool) -> Any:
@@ -146,13 +65,13 @@ def _typed_path(text: str, takes_list: bool) -> Any:
     return text[1:-1] if is_quoted else text
 
 
-def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> list[Any]:
+def _by_grammar(key: str, text: str, arguments: Arguments) -> list[Any]:
     parser = OverridesParser.create()
     override = parser.parse_overrides([f"{key}={text}"])[0]
     value = override.value()
     if not override.is_sweep_override():
         return [value]
-    if not multirun:
+    if not arguments.multirun:
         raise UserError(
             f"{key}={text} is several values",
             f"add --multirun to sweep them, or write a list as '{key}=[a,b]'",
@@ -162,7 +81,7 @@ def _by_grammar(key: str, text: str, multirun: bool, folders: Sequence[str]) -> 
     if isinstance(value, RangeSweep):
         check_job_count(((value.stop or 0) - (value.start or 0)) / (value.step or 1))
     if isinstance(value, Glob):
-        values = value.filter(group_options(key, folders))
+        values = value.filter(group_options(key, arguments.folders))
     elif override.is_discrete_sweep():
         words = [f"{key}={item}" for item in override.sweep_string_iterator()]
         values = [parsed.value() for parsed in parser.parse_overrides(words)]
