@@ -8,5 +8,5 @@ images: ???
 output: explain.png
 top: 5
 data:
-  crop: null
+  crop: auto
   workers: null

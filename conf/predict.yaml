@@ -8,5 +8,5 @@ images: ???
 crops: 1
 top: 5
 data:
-  crop: null
+  crop: auto
   workers: null

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from trainer.config.help import first_sentence, opening
-from trainer.config.reference import Entry, entries, grouped
+from trainer.config.help import opening
+from trainer.config.reference import Entry, entries
 from trainer.config.schema import MODULES
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
@@ -11,7 +11,7 @@ INTRODUCTION = """\
 # Reference
 
 This page lists every command and every setting. `python scripts/reference.py` writes it from the
-descriptions that `trainer COMMAND --help` prints, so change those and not this page.
+descriptions that `trainer COMMAND --help-all` prints, so change those and not this page.
 
 A setting is written as `key=value`. Add `--cfg job` to any command to see the values that it would
 run with, including those that the recipe sets. An empty default means `null`. A setting with a
@@ -35,42 +35,48 @@ def table(rows: list[Entry]) -> list[str]:
     return [*lines, ""]
 
 
-def train_section() -> list[str]:
-    lines = []
-    for group, rows in grouped(entries("train")):
-        if group:
-            lines += [f"### {group}", ""]
-        lines += table(rows)
-    return lines
+def listed(keys: list[str]) -> str:
+    return ", ".join(f"`{key}`" for key in keys)
 
 
-def other_section(command: str) -> list[str]:
-    """Keys that mean the same as in train are only named."""
-    trains = entries("train")
-    meanings = {(entry.key, entry.description) for entry in trains if "." in entry.key}
-    own, shared = [], []
-    for entry in entries(command):
-        is_shared = entry in trains or (entry.key, entry.description) in meanings
-        (shared if is_shared else own).append(entry)
-    keys = [entry.key for entry in shared]
-    for group in {key.partition(".")[0] for key in keys if "." in key}:
-        members = [entry.key for entry in trains if entry.key.startswith(f"{group}.")]
-        if set(members) <= set(keys):
-            keys[keys.index(members[0])] = f"{group}.*"
-            keys = [key for key in keys if key not in members]
-    listed = ", ".join(f"`{key}`" for key in keys)
-    return [*(table(own) if own else []), f"It shares these with [train](#train): {listed}.", ""]
+def named(keys: list[str], source: str) -> str:
+    """Some of the settings of `source`, in few words."""
+    offered = [entry.key for entry in entries(source)]
+    left_out = [key for key in offered if key not in keys]
+    if len(left_out) < len(offered) / 4:
+        return f"all settings but {listed(left_out)}"
+    names = [listed([key]) for key in keys if "." not in key]
+    for group in dict.fromkeys(key.partition(".")[0] for key in keys if "." in key):
+        taken = [key for key in keys if key.startswith(f"{group}.")]
+        others = [key for key in left_out if key.startswith(f"{group}.")]
+        if len(taken) <= len(others):
+            names.append(listed(taken))
+        else:
+            names.append(f"`{group}.*` (not {listed(others)})" if others else f"`{group}.*`")
+    return ", ".join(names)
 
 
 def page() -> str:
-    commands = sorted(MODULES, key=lambda command: command != "train")
-    lines = [INTRODUCTION, "| command | what it does |", "|---|---|"]
-    lines += [f"| [{name}](#{name}) | {first_sentence(name)} |" for name in commands]
-    lines.append("")
+    # The other commands on trained weights share most of their settings with eval.
+    commands = list(dict.fromkeys(["train", "eval", *MODULES]))
+    links = ", ".join(f"[{command}](#{command})" for command in commands)
+    lines = [INTRODUCTION, f"The commands are {links}.", ""]
+    # A setting has a row under the first command that takes it, and is only named after that.
+    sources: dict[Entry, str] = {}
     for command in commands:
         purpose, examples = opening(command)
         lines += [f"## {command}", "", purpose, "", "```sh", *examples, "```", ""]
-        lines += train_section() if command == "train" else other_section(command)
+        shared: dict[str, list[str]] = {}
+        own = []
+        for entry in entries(command):
+            source = sources.setdefault(entry, command)
+            if source == command:
+                own.append(entry)
+            else:
+                shared.setdefault(source, []).append(entry.key)
+        lines += table(own) if own else []
+        sentences = [f"As in [{name}](#{name}): {named(shared[name], name)}." for name in shared]
+        lines += [" ".join(sentences), ""] if shared else []
     return "\n".join(lines)
 
 

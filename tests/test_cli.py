@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -107,15 +108,35 @@ def test_every_recipe_takes_every_optimizer(recipe):
         assert settings(*words, f"optimizer={name}").optimizer.name == name
 
 
+def listed_in(text):
+    return set(re.findall(r"^  (\S+)  ", text, re.MULTILINE))
+
+
 @pytest.mark.parametrize("command", SCHEMAS)
-def test_help_has_an_example_and_every_key(command, capsys):
-    cli.run([command, "--help"])
+def test_the_whole_help_has_an_example_and_every_key(command, capsys):
+    cli.run([command, "--help-all"])
     text = capsys.readouterr().out
     assert "\n  trainer " in text
-    keys = [key for key in FIELDS[command] if not key.endswith(".name")]
-    keys = [key for key in keys if command == "train" or "." not in key]
-    assert [key for key in keys if key not in text and is_offered(command, key)] == []
+    keys = {
+        key for key in FIELDS[command] if not key.endswith(".name") and is_offered(command, key)
+    }
+    # A group that has no options is listed by its keys.
+    assert keys <= listed_in(text) | {key.partition(".")[0] for key in listed_in(text)}
     assert max(len(line) for line in text.splitlines() if "  trainer " not in line) <= 100
+
+
+@pytest.mark.parametrize("command", SCHEMAS)
+def test_the_short_help_fits_two_screens_and_has_what_the_command_needs(
+    command, capsys, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "100")
+    cli.run([command, "--help"])
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 50
+    needed = {entry.key for entry in entries(command) if entry.default_note == "required"}
+    if command == "train":
+        needed |= {*SCHEMAS, "data.root", "model", "epochs", "output"}
+    assert needed | {"--help-all"} <= listed_in(text)
 
 
 @pytest.mark.parametrize("command", SCHEMAS)

@@ -36,10 +36,10 @@ def split_command(words: list[str]) -> tuple[str, list[str]]:
 
 def run(words: list[str]) -> None:
     command, settings = split_command(words)
-    if {"-h", "--help"} & set(settings):
+    if {"-h", "--help", "--help-all"} & set(settings):
         from trainer.config.help import help_text
 
-        print(help_text(command), flush=True)
+        print(help_text(command, lists_all="--help-all" in settings), flush=True)
         return
     adopt_slurm()
     with owning_process():

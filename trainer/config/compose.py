@@ -218,7 +218,7 @@ def _unknown_setting(command: str, key: str, options: Layer) -> UserError:
     others = [name for name in (*FIELDS[command], *map(_short_key, options)) if name != key]
     close = difflib.get_close_matches(key, others, n=1, cutoff=0.8)
     close = close or [name for name in others if name.endswith(f".{key}")]
-    advice = f"did you mean '{close[0]}'?" if close else f"see `trainer {command} --help`"
+    advice = f"did you mean '{close[0]}'?" if close else f"see `trainer {command} --help-all`"
     if key.startswith("hydra"):
         advice = "of Hydra's own, only the words hydra/launcher and hydra.launcher.n_jobs are read"
     return UserError(f"'{key}' is not a setting of this {command} command", advice)

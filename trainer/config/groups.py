@@ -38,7 +38,7 @@ class Defaults(NamedTuple):
 
 def group_options(group: str, folders: Sequence[str] = ()) -> list[str]:
     files = {
-        path.stem for folder in (CONF, *folders) for path in Path(folder, group).glob("*.yaml")
+        path.stem for folder in (str(CONF), *folders) for path in Path(folder, group).glob("*.yaml")
     }
     registered = REGISTRIES[group].user_names() if group in REGISTRIES else []
     return sorted({*files, *registered})
@@ -157,7 +157,7 @@ def _check_option(group: str, option: str, folders: Sequence[str]) -> None:
 
 
 def _find(name: str, folders: Sequence[str]) -> Path | None:
-    paths = (Path(folder, f"{name}.yaml") for folder in (CONF, *folders))
+    paths = (Path(folder, f"{name}.yaml") for folder in (str(CONF), *folders))
     return next(filter(Path.is_file, paths), None)
 
 

@@ -1,49 +1,53 @@
-"""`--help`, from the settings' own descriptions."""
+"""`--help` and `--help-all`, from the settings' own descriptions."""
 
 import re
 import shutil
 import textwrap
 
-from trainer.config.reference import Entry, entries, grouped
+from trainer.config.reference import Entry, entries
 from trainer.config.schema import MODULES
 
-_KEY_WIDTH = 26
-_FLAGS = {
-    "config=FILE": "Take settings from a YAML file, or from a run folder's config.yaml.",
-    "--multirun, -m": "Run every combination of the listed values, as in seed=0,1,2.",
+# What most runs need, in the order of a first command.
+_COMMON = (
+    *("data.root", "data", "model", "init", "recipe", "epochs", "batch_size", "optimizer.lr"),
+    *("data.crop", "devices", "output", "resume"),
+)
+_FOR_ANY_COMMAND = {
+    "--help-all": "List every setting.",
     "--cfg job": "Print the settings and run nothing.",
+    "--multirun": "Run every combination of the listed values, as in seed=0,1,2. -m is short.",
+    "config=FILE": "Take settings from a YAML file, or from a run folder's config.yaml.",
+    "json=true": "Print the result as JSON.",
 }
 
 
 def opening(command: str) -> tuple[str, list[str]]:
     """What the command does, and its examples."""
-    text = MODULES[command].__doc__ or ""
-    examples = re.findall(r"^trainer .*", text, re.MULTILINE)
-    return " ".join(re.sub(r"(?m)^trainer .*", "", text).split()), examples
+    purpose, _, examples = (MODULES[command].__doc__ or "").partition("\n\n")
+    return " ".join(purpose.split()), examples.splitlines()
 
 
-def first_sentence(command: str) -> str:
-    return re.split(r"(?<=\.) ", opening(command)[0])[0]
-
-
-def help_text(command: str) -> str:
+def help_text(command: str, lists_all: bool) -> str:
     width = max(60, min(100, shutil.get_terminal_size((100, 0)).columns))
     purpose, examples = opening(command)
-    lines = [textwrap.fill(purpose, width), "", *(f"  {example}" for example in examples)]
-    as_in_train = []
-    for group, rows in grouped(entries(command)):
-        if command != "train" and group not in ("", "data"):
-            as_in_train.append(f"{group}.*")
-            continue
-        lines += ["", f"{group}.*" if group else "Settings, written as key=value"]
-        lines += [_row(entry.key, _explanation(entry), width) for entry in rows]
-    if as_in_train:
-        lines += ["", textwrap.fill(f"`trainer --help` lists {', '.join(as_in_train)}.", width)]
-    lines += ["", "For any command", *(_row(flag, text, width) for flag, text in _FLAGS.items())]
+    sections = [textwrap.fill(purpose, width), "\n".join(f"  {line}" for line in examples)]
     if command == "train":
-        lines += ["", "Commands, each with its own --help. train is the default."]
-        lines += [_row(name, first_sentence(name), width) for name in MODULES]
-    return "\n".join(lines)
+        purposes = {name: re.split(r"(?<=\.) ", opening(name)[0])[0] for name in MODULES}
+        sections.append(
+            _table("Commands, each with a --help. train is the default", purposes, width)
+        )
+    listed = entries(command) if lists_all else _main_entries(command)
+    settings = {entry.key: _explanation(entry) for entry in listed}
+    sections.append(_table("Settings, written as key=value", settings, width))
+    sections.append(_table("For any command", _FOR_ANY_COMMAND, width))
+    return "\n\n".join(sections)
+
+
+def _main_entries(command: str) -> list[Entry]:
+    """The settings that set this command apart from train, and then the common ones."""
+    trains, offered = entries("train"), entries(command)
+    own = [entry for entry in offered if entry not in trains and "." not in entry.key]
+    return own + [entry for key in _COMMON for entry in offered if entry.key == key]
 
 
 def _explanation(entry: Entry) -> str:
@@ -53,10 +57,8 @@ def _explanation(entry: Entry) -> str:
     return f"{entry.description} [{listed}]" if listed else entry.description
 
 
-def _row(key: str, text: str, width: int) -> str:
-    start = f"  {key} ".ljust(_KEY_WIDTH)
-    indent = " " * _KEY_WIDTH
-    lines = textwrap.wrap(text, width - _KEY_WIDTH, break_on_hyphens=False)
-    if len(start) > _KEY_WIDTH:
-        start = f"{start.rstrip()}\n{indent}"
-    return start + f"\n{indent}".join(lines)
+def _table(heading: str, rows: dict[str, str], width: int) -> str:
+    indent = max(map(len, rows)) + 4
+    wrapper = textwrap.TextWrapper(width, subsequent_indent=" " * indent, break_on_hyphens=False)
+    lines = [wrapper.fill(f"  {key}".ljust(indent) + text) for key, text in rows.items()]
+    return "\n".join([f"{heading}:", *lines])

@@ -3,7 +3,6 @@
 The defaults are read from conf/ as plain YAML, because Hydra is slow to import.
 """
 
-import itertools
 from dataclasses import MISSING
 from functools import cache
 from pathlib import Path
@@ -16,7 +15,6 @@ from trainer.config.schema import FIELDS
 from trainer.config.setting import Setting, field_default, flatten, group_class, spelled
 from trainer.config.unused import is_offered
 
-_BY_RECIPE = "set by the recipe"
 # The classes inherit these, which would put them before the keys that most readers look for.
 _LISTED_LAST = ("device", "precision", "plugins", "json")
 
@@ -33,6 +31,7 @@ class Entry(NamedTuple):
     default_note: str
 
 
+@cache
 def entries(command: str) -> list[Entry]:
     """The command's own keys first, and then those of each group."""
     found = []
@@ -44,20 +43,17 @@ def entries(command: str) -> list[Entry]:
         if is_group and key not in _file_values(CONF / f"{command}.yaml") | _recipe_keys():
             continue
         setting = member.metadata["setting"]
-        values = ", ".join(_options(key)) if is_group else _values(setting)
+        values = (
+            ", ".join(path.stem for path in _option_files(key)) if is_group else _values(setting)
+        )
         default = _default(command, key)
         found.append(Entry(key, setting.description, values, _condition(setting), *default))
     return sorted(found, key=lambda entry: ("." in entry.key, entry.key in _LISTED_LAST))
 
 
-def grouped(rows: list[Entry]) -> list[tuple[str, list[Entry]]]:
-    """By group, which is "" for the command's own keys."""
-    groups = itertools.groupby(rows, lambda entry: entry.key.rpartition(".")[0])
-    return [(group, list(members)) for group, members in groups]
-
-
-def _options(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+@cache
+def _option_files(group: str) -> list[Path]:
+    return sorted((CONF / group).glob("*.yaml"))
 
 
 def _values(setting: Setting) -> str:
@@ -75,35 +71,26 @@ def _condition(setting: Setting) -> str:
 
 
 def _default(command: str, key: str) -> tuple[str | None, str]:
-    own = _file_values(CONF / f"{command}.yaml")
-    declared = field_default(FIELDS[command][key])
-    group, _, name = key.partition(".")
-    if FIELDS[command][key].metadata["setting"].auto and group not in ("model", "augment"):
-        return "auto", ""
+    own, member = _file_values(CONF / f"{command}.yaml"), FIELDS[command][key]
     if "recipe" in own and key in _recipe_keys():
-        return None, _BY_RECIPE
+        return None, "set by the recipe"
+    declared = "auto" if member.metadata["setting"].auto else field_default(member)
     value = own.get(key, declared)
+    group, _, name = key.partition(".")
     if name and key not in own and group in GROUPS:
-        paths = (CONF / group).glob("*.yaml")
-        values = [_file_values(path).get(name, declared) for path in paths]
+        values = [_file_values(path).get(name, declared) for path in _option_files(group)]
         if len(set(map(spelled, values))) > 1:
             return None, f"set by {group}="
         value = values[0]
     if value is MISSING or value == "???":
         return None, "required"
-    if str(value).startswith("${recipe."):
-        return None, _BY_RECIPE
-    return (None, "") if value is None or value == {} else (spelled(value), "")
+    return None if value in (None, {}) else spelled(value), ""
 
 
-@cache
 def _recipe_keys() -> dict[str, Any]:
     """What the default recipe sets for any model."""
-    keys: dict[str, Any] = {}
     recipe = _file_values(CONF / "train.yaml")["recipe"]
-    for path in CONF.glob(f"recipe/{recipe}/*.yaml"):
-        keys |= _file_values(path)
-    return keys
+    return _file_values(CONF / "recipe" / recipe / "generic.yaml")
 
 
 @cache

@@ -1,5 +1,5 @@
-"""Time the loader and the training step on one device of this machine, with your data. Says
-which is the limit and how long the run would take. Writes nothing.
+"""Time the loader and the training step. Uses your data and one device of this machine, and says
+which of the two is the limit and how long the run would take. Writes nothing.
 
 trainer bench model=alexnet data.root=photos/ batch_size=64
 """

@@ -1,4 +1,5 @@
-"""Show what training would see in a data set: splits, classes, unused files, sizes and copies.
+"""Show what training would see in a data set. Lists its splits, classes, unused files, sizes
+and copies.
 
 trainer inspect data.root=photos/ output=sheet.png
 """

@@ -1,5 +1,5 @@
-"""Cross-validate: train once for each stratified fold of the training split, and score each run
-on the fold it never saw. The same command with the same output= continues.
+"""Cross-validate over stratified folds of the training split. Trains once for each fold, and
+scores each run on the fold it never saw. The same command with the same output= continues.
 
 trainer kfold model=googlenet data.root=photos/ folds=5 epochs=30 batch_size=64
 """
