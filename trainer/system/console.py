@@ -3,13 +3,13 @@
 import io
 import os
 import sys
-import threading
 from contextlib import nullcontext, suppress
-from typing import Any
-
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any
 
 from trainer.system.environment import rank
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 def is_first_rank() -> bool:
@@ -23,9 +23,10 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     if is_first_rank():
+        from trainer.system.bars import Bar
+
         # In a log, a bar that is redrawn around the message is only noise.
-        bars = _Bar.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext()
-        with bars:
+        with Bar.external_write_mode(sys.stderr) if sys.stderr.isatty() else nullcontext():
             # In one write, so that the lines of jobs that run side by side stay whole.
             print(printable(message) + "\n", end="", file=sys.stderr, flush=True)
 
@@ -60,27 +61,10 @@ def say_last(message: str) -> None:
             print(printable(message), file=terminal)
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
-    pass
-
-
-# tqdm's own lock is for forked processes. On Python 3.14 it leaks a semaphore in each of ours.
-_Bar.set_lock(threading.RLock())
-
-
-class _LogBar(_Bar):
-    """For a log file: a whole line twice a minute, and none for a short job."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(mininterval=30, maxinterval=300, delay=30, **options)
-
-    def display(self, msg: str | None = None, pos: int | None = None) -> None:
-        if msg is None:
-            print(self, file=sys.stderr, flush=True)
-
-
 def progress(description: str, total: int | None, unit: str = "img", **options: Any) -> "tqdm[Any]":
-    return (_Bar if sys.stderr.isatty() else _LogBar)(
+    from trainer.system.bars import Bar, LogBar
+
+    return (Bar if sys.stderr.isatty() else LogBar)(
         desc=description,
         total=total,
         unit=unit,
