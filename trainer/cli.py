@@ -1,12 +1,15 @@
 """The command line: words -> printed results, and a mistake -> one line. Imports no torch."""
 
 import difflib
+import gc
+import importlib
 import json
 import os
 import signal
 import sys
 import time
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +49,17 @@ def run(words: list[str]) -> None:
         _run(command, settings)
 
 
+@cache
+def _import_hydra() -> None:
+    """It is slow, so --help is spared it. The collector need never look at what it makes."""
+    gc.disable()
+    importlib.import_module("trainer.config.compose")
+    gc.freeze()
+    gc.enable()
+
+
 def _run(command: str, words: list[str]) -> None:
-    # Hydra takes half a second to import, which --help is spared.
+    _import_hydra()
     from trainer.config.arguments import parse_arguments
     from trainer.config.compose import compose_jobs
     from trainer.config.jobs import jobs_of
