@@ -25,6 +25,7 @@ from trainer.system.console import survive_closed_stderr
 from trainer.system.environment import granted_cores, local_world_size, ranks_in_task
 from trainer.system.errors import Interrupted, UserError
 
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 # Signals that came too late to stop the work they were sent to, such as during its last save.
 _unanswered: list[int] = []
@@ -165,7 +166,7 @@ def usable_cores() -> int:
     """This process's share of the cores that its host, container, job and affinity mask allow."""
     host_cores = os.cpu_count() or 1
     with suppress(OSError, ValueError):  # no cgroup, or the quota is "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        quota, period = CPU_QUOTA.read_text().split()
         host_cores = min(host_cores, round(int(quota) / int(period)))
     process = psutil.Process()
     allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None

@@ -46,10 +46,6 @@ class Registry(Generic[Entry]):
     def user_names(self) -> list[str]:
         return [name for name in self.entries if name not in self._built_in]
 
-    def names_outside_plugins(self) -> list[str]:
-        """Those that a script or notebook registered, which a child process does not learn."""
-        return [name for name in self.user_names() if not self.digests[name]]
-
     def __getitem__(self, name: str) -> Entry:
         if name not in self.entries:
             close = difflib.get_close_matches(name, self.entries, n=1)
@@ -62,11 +58,11 @@ class Registry(Generic[Entry]):
 
 
 def local_parts(names: Iterable[tuple[str, str]]) -> list[str]:
-    """Of these kinds and names, those that no child process can learn, as kind=name."""
+    """Of these kinds and names, those that a script registered, which no child process learns."""
     return [
         f"{kind}={name}"
         for kind, name in names
-        if kind in REGISTRIES and name in REGISTRIES[kind].names_outside_plugins()
+        if registered_options(kind, name) is not None and not REGISTRIES[kind].digests[name]
     ]
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from trainer.config.augment import AugmentConfig
 from trainer.config.commands.train import TrainConfig
+from trainer.config.model import ModelConfig
 from trainer.data.fitting.preprocessing import scoring_crop
 from trainer.data.sampler import Sampler
 from trainer.models.build import check_crop
@@ -14,13 +14,15 @@ from trainer.system.errors import UserError
 
 def with_possible_crops(config: TrainConfig) -> TrainConfig:
     """Checks the crops. The smaller ones are dropped if the network cannot take them."""
-    check_crop(config.model, config.crop, config.has_aux_heads)
-    _check_scoring_crop(config, config.crop)
-    return replace(config, augment=_growing_if_possible(config, config.crop))
-
-
-def _growing_if_possible(config: TrainConfig, crop: int) -> AugmentConfig:
-    model = config.model
+    model, crop = config.model, config.crop
+    name = model.arch or model.name
+    check_crop(model, crop, config.has_aux_heads)
+    larger = scoring_crop(config.augment, crop)
+    if not _takes(model, {larger} - {crop}, with_aux=False):
+        raise UserError(
+            f"{name} cannot be trained at {crop} pixels and scored at {larger}",
+            "use augment.test_scale=1",
+        )
     # The crops depend only on the share of the run that has passed.
     sampler = Sampler(
         images=1,
@@ -31,25 +33,16 @@ def _growing_if_possible(config: TrainConfig, crop: int) -> AugmentConfig:
         crop=crop,
         smallest_crop=smallest_crop(model),
     )
-    try:
-        for smaller in set(sampler.crops()) - {crop}:
-            check_crop(model, smaller, config.has_aux_heads)
-    except UserError:
-        name = model.arch or model.name
-        say(f"{name} cannot take crops that grow to {crop} pixels, so all have that size")
-        return replace(config.augment, start_scale=1.0)
-    return config.augment
+    if _takes(model, set(sampler.crops()) - {crop}, config.has_aux_heads):
+        return config
+    say(f"{name} cannot take crops that grow to {crop} pixels, so all have that size")
+    return replace(config, augment=replace(config.augment, start_scale=1.0))
 
 
-def _check_scoring_crop(config: TrainConfig, crop: int) -> None:
-    model = config.model
-    larger = scoring_crop(config.augment, crop)
-    if larger == crop:
-        return
+def _takes(model: ModelConfig, crops: set[int], with_aux: bool) -> bool:
     try:
-        check_crop(model, larger)
+        for crop in crops:
+            check_crop(model, crop, with_aux)
     except UserError:
-        raise UserError(
-            f"{model.arch or model.name} cannot be trained at {crop} pixels and scored at {larger}",
-            "use augment.test_scale=1",
-        ) from None
+        return False
+    return True

@@ -36,7 +36,7 @@ def explaining_out_of_memory(config: TrainConfig) -> Iterator[None]:
         yield
     except RuntimeError as error:
         if is_out_of_memory(error):
-            raise OutOfMemory("out of memory", f"{_advice(config, 2)}") from None
+            raise OutOfMemory("out of memory", _advice(config, 2)) from None
         raise
 
 
@@ -51,11 +51,8 @@ def check_host_memory(learner: Learner, crop: int) -> None:
     needed = _OVERHEAD * images * _saved_bytes_per_image(learner, crop)
     if needed > budget:
         factor = 2 ** math.ceil(math.log2(needed / budget))
-        raise UserError(
-            f"a step needs about {needed / 1e9:.0f} GB of memory and {budget / 1e9:.0f} GB are "
-            "free",
-            f"{_advice(config, factor)}",
-        )
+        sizes = f"about {needed / 1e9:.0f} GB of memory and {budget / 1e9:.0f} GB are free"
+        raise UserError(f"a step needs {sizes}", _advice(config, factor))
 
 
 def _saved_bytes_per_image(learner: Learner, crop: int) -> float:
