@@ -25,45 +25,63 @@ def command_line(*words):
     return subprocess.run([sys.executable, "-m", "trainer", *words], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("epoch=3", "did you mean 'epochs'"),
-        ("+epoch=3", "did you mean 'epochs'"),
-        ("+data.corp=3", "did you mean 'data.crop'"),
-        ("lr=0.1", "did you mean 'optimizer.lr'"),
-        ("model=googlnet", "not one of alexnet, .*googlenet"),
-        ("recipe=quick", "not one of .*fast, paper, standard"),
-        ("model=torchvision recipe=paper", "has no recipe=paper"),
-        ("model=torchvision", "model.arch"),
-        ("epochs=many", "epochs"),
-        ("epochs=0", "1 or more"),
-        ("optimizer.lr=nan", "0 or more"),
-        ("data.root=", "data.root is empty"),
-        ("model=alexnet", "data.root is not set"),
-        ("data.root=nowhere", "does not exist"),
-        ("data.root=. output=../elsewhere", "no images"),
-        ("model=inceptionv3 data.crop=32", "75 or more"),
-        ("+model.towers=one", "no setting model.towers"),
-        ("parallel=split", "for model=alexnet"),
-        (
-            "model=alexnet parallel=split devices=3 device=cpu data.root=. output=../a",
-            "even number",
-        ),
-        ("model=alexnet parallel=split model.towers=full", "model.towers=two"),
-        ("freeze=true", "init="),
-        ("evaal", "did you mean 'eval'"),
-        ("eval data=demo", "needs checkpoint="),
-        ("eval data.root=. checkpoint=runs/typo", "runs/typo does not exist"),
-        ("eval data.root=. checkpoint=pretrained:inception3", "inceptionv3"),
-        ("eval checkpoint=a crops=5", "1, 10, 144"),
-    ],
-)
-def test_a_mistake_is_one_line_and_leaves_nothing_behind(words, expected, tmp_path):
-    with pytest.raises(UserError, match=expected) as error:
+def refusal(words):
+    with pytest.raises(UserError) as error:
         cli.run(words.split())
     assert "\n" not in str(error.value)
-    assert not list(tmp_path.iterdir())
+    assert not list(Path().iterdir())
+    return error.value
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ("model=googlnet", "googlnet alexnet googlenet"),
+        ("recipe=quick", "quick fast paper standard"),
+        ("model=torchvision recipe=paper", "torchvision recipe=paper recipe=standard"),
+        ("model=torchvision", "model.arch"),
+        ("epochs=many", "epochs many"),
+        ("epochs=0", "epochs=0 1"),
+        ("optimizer.lr=nan", "optimizer.lr=nan 0"),
+        ("output=", "output"),
+        ("config=", "config"),
+        ("model=alexnet", "data.root"),
+        ("data.root=nowhere", "nowhere"),
+        ("data.root=. output=../elsewhere", "images"),
+        ("model=inceptionv3 data.crop=32", "data.crop=32 75"),
+        ("+model.towers=one", "googlenet model.towers"),
+        ("parallel=split", "parallel=split model=alexnet"),
+        ("model=alexnet parallel=split devices=3 device=cpu data.root=. output=../a", "split 3"),
+        ("model=alexnet parallel=split model.towers=full", "model.towers=two"),
+        ("freeze=true", "freeze=true init="),
+        ("eval data=demo", "checkpoint="),
+        ("eval data.root=. checkpoint=runs/typo", "runs/typo"),
+        ("eval data.root=. checkpoint=pretrained:inception3", "inceptionv3"),
+        ("eval checkpoint=a crops=5", "crops=5 10 144"),
+    ],
+)
+def test_a_mistake_is_one_line_that_names_it_and_leaves_nothing_behind(words, names):
+    message = str(refusal(words))
+    assert [name for name in names.split() if name not in message] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [
+        ("epoch=3", "epochs"),
+        ("+epoch=3", "epochs"),
+        ("+data.corp=3", "data.crop"),
+        ("lr=0.1", "optimizer.lr"),
+        ("evaal", "eval"),
+    ],
+)
+def test_a_slip_is_answered_with_the_nearest_name(words, meant):
+    assert f"'{meant}'" in refusal(words).advice
+
+
+def test_an_empty_path_is_refused_before_the_command_runs():
+    with pytest.raises(UserError, match=r"data\.root"):
+        settings("data.root=")
 
 
 def test_a_mistake_exits_non_zero_without_a_traceback():
@@ -153,7 +171,7 @@ def test_the_command_line_and_the_workers_start_without_torch():
     code = """
 import sys, trainer.cli
 trainer.cli.run(["--help"])
-assert "hydra" not in sys.modules
+assert not {"hydra", "tqdm"} & set(sys.modules)
 import trainer.data.loading.loader, trainer.data.transforms.crops
 import trainer.commands.pack, trainer.commands.inspect
 trainer.cli.run(["model=alexnet", "--cfg", "job"])

@@ -53,7 +53,7 @@ def test_an_included_file_gives_its_network_unless_the_list_chooses_another():
         "model=alexnet", "model.towers=one", "optimizer=adamw"
     )
     Path("a.yaml").write_text("defaults: [base, {override /model: googlenet}]")
-    with pytest.raises(UserError, match="two options for model"):
+    with pytest.raises(UserError, match=r"a\.yaml.*model"):
         settings("config=a.yaml")
 
 
@@ -105,18 +105,18 @@ def test_printed_settings_give_the_same_run(capsys):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("epoch: 3", "did you mean 'epochs'"),
+        ("epoch: 3", "'epochs'"),
         ("epochs=3", "key: value"),
         ("- epochs", "key: value"),
-        ("epochs: [3", "as YAML"),
-        ("epochs: 3\nepochs: 4", "duplicate key"),
-        ("model: {name: alexnot}", "not one of"),
-        ("defaults: [a]", "includes itself"),
+        ("epochs: [3", "a.yaml"),
+        ("epochs: 3\nepochs: 4", "a.yaml.*epochs"),
+        ("model: {name: alexnot}", "alexnot.*alexnet"),
+        ("defaults: [a]", "a.yaml.*defaults"),
         ("defaults: [other]", "other"),
-        (ALIASES, "10,000 values"),
+        (ALIASES, "10,000"),
         ("hydra: {mode: MULTIRUN}", "hydra.mode"),
         ("defaults: [{override hydra/launcher: joblib}]", "a.yaml"),
-        ("optimizer: {rho: 0.5}", "no effect"),
+        ("optimizer: {rho: 0.5}", "optimizer.rho"),
     ],
 )
 def test_a_faulty_file_is_one_line(text, expected):
@@ -185,7 +185,7 @@ def test_interpolation_and_its_escape():
     configs = compose("train", ["-m", "seed=4,5", "output=${model.name}-${seed}-${hydra:job.num}"])
     assert [config.output for config in configs] == ["googlenet-4-0", "googlenet-5-1"]
     assert settings("data.root=a\\${b}").data.root == "a${b}"
-    with pytest.raises(UserError, match=r"write \\\$\{"):
+    with pytest.raises(UserError, match=r"data\.root.*\\\$\{"):
         settings("data.root=a${b}")
     Path("a${b}").mkdir()
     assert settings("data.root=a${b}").data.root == "a${b}"
@@ -194,34 +194,34 @@ def test_interpolation_and_its_escape():
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("seed=0,1", "add --multirun"),
-        ("-m seed=range(100000000)", "1,000 jobs"),
-        ("-m seed=range(100) epochs=range(1,100)", "1,000 jobs"),
-        ("-m resume=run epochs=3,4", "one run"),
-        ("optimizer=adamw recipe.lr=0.5", "use optimizer.lr"),
-        ("-m seed=interval(0,1)", "list the values"),
-        ("-m seed=0,1 hydra/launcher=submitit_local", "not supported"),
+        ("seed=0,1", "--multirun"),
+        ("-m seed=range(100000000)", "1,000"),
+        ("-m seed=range(100) epochs=range(1,100)", "1,000"),
+        ("-m resume=run epochs=3,4", "init="),
+        ("optimizer=adamw recipe.lr=0.5", "recipe.lr.*optimizer.lr"),
+        ("-m seed=interval(0,1)", "interval.*range"),
+        ("-m seed=0,1 hydra/launcher=submitit_local", "submitit_local.*joblib"),
         ("-m seed=0,1 hydra/sweeper=optuna", "hydra/sweeper"),
         ("hydra.run.dir=.", "hydra.run.dir"),
         ("~seed", "~seed"),
         ("-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2", "hydra.launcher.n_jobs"),
-        ("hydra/launcher=joblib", "add --multirun"),
-        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "1 or more"),
-        ("recipe.lr=0.5 optimizer.lr=0.1", "no effect beside"),
-        ("loss.temperature=4", "add teacher="),
-        ("folds=3", "add fold="),
-        ("optimizer.rho=0.5", "no effect with optimizer=sgd"),
-        ("schedule.every=3", "use schedule=step"),
-        ("augment.crop=square augment.min_area=0.5", "no effect with augment.crop=square"),
-        ("-m schedule=cosine,linear schedule.every=3", "no effect"),
-        ("eval checkpoint=a data.scan=true", "no effect on the eval command"),
-        ("pack output=a data.crop=64", "no effect on the pack command"),
-        ("bench output=a", "no effect on the bench command"),
+        ("hydra/launcher=joblib", "--multirun"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),
+        ("recipe.lr=0.5 optimizer.lr=0.1", "recipe.lr.*optimizer.lr"),
+        ("loss.temperature=4", "teacher="),
+        ("folds=3", "fold="),
+        ("optimizer.rho=0.5", "optimizer.rho.*optimizer=sgd"),
+        ("schedule.every=3", "schedule=step"),
+        ("augment.crop=square augment.min_area=0.5", "augment.min_area.*augment.crop=square"),
+        ("-m schedule=cosine,linear schedule.every=3", "schedule.every"),
+        ("eval checkpoint=a data.scan=true", "data.scan.*eval"),
+        ("pack output=a data.crop=64", "data.crop.*pack"),
+        ("bench output=a", "output.*bench"),
     ],
 )
 def test_what_would_not_be_done_is_refused(words, expected):
     with pytest.raises(UserError, match=expected):
-        cli.run(words.split())
+        compose(*cli.split_command(words.split()))
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,10 @@ def test_joblib_trains_every_job_and_a_signal_saves_them_all(trainer, photos, ca
     with started(*sweep, "epochs=10000", "output=long") as process:
         wait_until(lambda: len(list(Path("long").glob("*/last.pt"))) == 2, process)
         process.send_signal(signal.SIGTERM)
-        assert process.communicate(timeout=60)[1].count("SIGTERM: saved") == 2
+        lines = process.communicate(timeout=60)[1].splitlines()
+        for seed in (0, 1):
+            [stop] = [line for line in lines if f"seed={seed}" in line and "SIGTERM" in line]
+            assert stop.endswith(f" {load(f'long/{seed}')['step']:,}")
         assert process.returncode == 128 + signal.SIGTERM
     cli.run([*sweep, "epochs=2", "output=runs"])
     outputs = [json.loads(line)["output"] for line in capsys.readouterr().out.splitlines()]

@@ -148,9 +148,11 @@ def test_each_rank_counts_only_its_own_cores(variables, affinity, expected, monk
     monkeypatch.setattr(os, "environ", values | {"MASTER_ADDR": "127.0.0.1"})
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: range(affinity), raising=False)
-    monkeypatch.setattr(processes, "Path", lambda _: Path("no cgroup"))
+    monkeypatch.setattr(processes, "CPU_QUOTA", write(Path("cpu.max"), "max 100000"))
     environment.adopt_slurm()
     assert processes.usable_cores() == expected
+    Path("cpu.max").write_text("100000 100000")
+    assert processes.usable_cores() == 1
 
 
 @pytest.mark.parametrize(("start", "ranks"), [("os.login_tty(0)", 1), ("os.setsid()", 2)])

@@ -44,8 +44,8 @@ def test_what_the_settings_ask_for(words, precision, work, impossible, expected)
 def test_a_cpu_runs_plain_layers_and_says_why_when_asked_for_more(trainer, photos, capsys):
     trainer(*SMALL, f"data.root={photos}", "fused=true", "cuda_graph=true")
     errors = capsys.readouterr().err
-    assert errors.count("has no effect here") == 2
-    assert f"with {PLAIN.describe()}\n" in errors
+    assert (errors.count("fused=true"), errors.count("cuda_graph=true")) == (1, 1)
+    assert f" {PLAIN.describe()}\n" in errors
 
 
 def test_a_compiler_that_loses_a_gradient_is_caught(monkeypatch):
@@ -61,13 +61,13 @@ def test_a_compiler_that_loses_a_gradient_is_caught(monkeypatch):
         return model
 
     monkeypatch.setattr(torch, "compile", losing)
-    assert "body.0.weight has 0 times" in trial()["fault"]
+    assert "body.0.weight" in trial()["fault"]
 
 
 def test_a_check_that_crashes_is_a_fault_and_is_tried_again(capsys):
     for _ in range(2):
-        assert "SIGABRT" in checked("x", ["crash"], CPU.device, os.abort)["fault"]
-    assert capsys.readouterr().err.count("checking x") == 2
+        assert "SIGABRT" in checked("the-planted-crash", ["crash"], CPU.device, os.abort)["fault"]
+    assert capsys.readouterr().err.count("the-planted-crash") == 2
 
 
 @pytest.mark.parametrize(
