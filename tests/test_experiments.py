@@ -204,6 +204,7 @@ def test_interpolation_and_its_escape():
         ("-m seed=0,1 hydra/sweeper=optuna", "hydra/sweeper"),
         ("hydra.run.dir=.", "hydra.run.dir"),
         ("~seed", "~seed"),
+        ("-m seed=range(0,5,0)", "seed=range"),
         ("-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2", "hydra.launcher.n_jobs"),
         ("hydra/launcher=joblib", "--multirun"),
         ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),

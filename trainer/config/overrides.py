@@ -35,7 +35,7 @@ def parse_word(command: str, word: str, arguments: Arguments) -> tuple[str, list
         return key, [_typed_path(part, holds_list(command, key)) for part in parts]
     try:
         return key, _by_grammar(key, text, arguments)
-    except HydraException as error:
+    except (HydraException, ValueError) as error:  # Python's own range refuses a step of 0
         member = FIELDS[command].get(key)
         if member and str in (member.type, *get_args(member.type)):
             return key, [text]  # such as a column's name, in letters that the grammar lacks
