@@ -10,9 +10,10 @@ from trainer.system.errors import UserError
 from trainer.system.registry import registered_options
 
 _RUN_KEEPING = ("output", "resume", "save_minutes", "keep", "log", "patience", "best_by")
-_FOR_TRAINING = ("data.scan", "data.decode")
+_FOR_TRAINING = ("data.scan", "data.decode", "data.unlabelled")
 # These commands share a settings class with others, and never read these keys of it.
 _IGNORED = {
+    "audit": _FOR_TRAINING,
     "bench": (*_RUN_KEEPING, "data.scan"),
     "eval": _FOR_TRAINING,
     "inspect": (*_FOR_TRAINING, "data.crop", "data.holdout", "data.workers", "data.max_unreadable"),

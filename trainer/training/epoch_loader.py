@@ -48,6 +48,8 @@ class EpochLoader:
     def __init__(self, config: TrainConfig, split: str = "train") -> None:
         if split not in SPLITS:
             raise UserError(f"split={split} is not one of {', '.join(SPLITS)}")
+        if config.data.unlabelled:
+            raise UserError("a loader runs no teacher", "remove data.unlabelled")
         self.split = split
         self.device = _callers_device(config.device)
         self.epoch = 0

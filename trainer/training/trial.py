@@ -29,7 +29,7 @@ LR_FACTOR = 0.1
 # The batches that the loader has on the card, and the decoder's scratch space, counted in batches.
 LOADER_BATCHES = 12
 # Besides the sizes, these decide which operations a step has and what memory it takes.
-_STEP_SETTINGS = ("model", "augment", "loss", "freeze", "balance")
+_STEP_SETTINGS = ("model", "augment", "loss", "freeze", "freeze_batchnorm", "balance")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +58,8 @@ class Trial:
             [self.plan.preprocessing.crop, len(self.plan.classes)],
             [settings[key] for key in _STEP_SETTINGS],
             [config.optimizer.name, config.optimizer.options, bool(config.optimizer.momentum)],
-            [bool(config.average), bool(config.clip_norm)],
+            [bool(config.average), bool(config.clip_norm), config.optimizer.layer_decay < 1],
+            self.plan.soft_labels is not None,
             [[as_dict(each.model), each.preprocessing.crop] for each in teachers],
         ]
 

@@ -185,7 +185,7 @@ class TrainConfig(RuntimeConfig):
         needing_weights = {
             "freeze=true": self.freeze,
             "freeze_batchnorm=true": self.freeze_batchnorm,
-            "epochs=0": not self.epochs,
+            "epochs=0, unlike 1 or more,": not self.epochs,
         }
         for word, is_given in needing_weights.items():
             if is_given and not self.init:
