@@ -1,5 +1,6 @@
 defaults:
   - shared/hydra
+  - data: root
   - model: null
   - _self_
 

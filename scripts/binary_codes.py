@@ -26,7 +26,7 @@ def main() -> None:
     data = compose("train", [f"data.root={args.root}"])[0].data
     train = open_splits(data).train
     index = train.select(train.spaced(args.images))
-    weights = read_backbone([args.checkpoint], None)
+    weights = read_backbone([args.checkpoint], None).at_crop()
     features = Extractor(weights, choose_runtime("auto", "auto"), data).features(index)[:]
     is_query = np.arange(len(index)) % 11 == 0
     stored, queries = features[~is_query], features[is_query]

@@ -104,7 +104,10 @@ def audit(root: Path, scratch: Path) -> str:
         data = DataConfig(train=str(noisy), val=str(root / "val"))
         words = "audit", f"data.train={data.train}", f"data.val={data.val}"
         ours = [each["path"] for each in trainer(*words)[0][0]["suspects"]]
-        index, weights = open_splits(data).train, read_backbone(["pretrained:dinov2"], None)
+        index, weights = (
+            open_splits(data).train,
+            read_backbone(["pretrained:dinov2"], None).at_crop(),
+        )
         features = Extractor(weights, choose_runtime("auto", "fp32"), data).features(index)[:]
         model = LogisticRegression(max_iter=1000)
         shares = cross_val_predict(model, features, index.labels, method="predict_proba")

@@ -49,12 +49,14 @@ def load(
     device: str = "auto",
     plugins: PathName | Iterable[PathName] = (),
     model: str | Mapping[str, Any] | None = None,
+    weights: Literal["averaged", "live"] = "averaged",
 ) -> Predictor:
     """Load a run folder, a weights file or `pretrained:NAME`. Several make an ensemble.
 
     `plugins` are imported first, for a network that one of them registers. `model` names the
-    network in a weights file that does not say so itself.
+    network in a weights file that does not say so itself. `weights` chooses in a file with both.
     """
+    from trainer.evaluation.classifier import read_ensemble
     from trainer.evaluation.predictor import Predictor
     from trainer.system.hardware import choose_runtime
     from trainer.system.plugins import import_plugins
@@ -66,9 +68,11 @@ def load(
     with _as_user_errors():
         import_plugins(os.fspath(plugin) for plugin in listed)
         described = None
-        if model is not None:
-            described = _one_config("filters", (), {"checkpoint": references, "model": model}).model
-        return Predictor(references, choose_runtime(str(device), "fp32"), described)
+        if model is not None or weights != "averaged":
+            settings = {"checkpoint": references, "model": model, "weights": weights}
+            described = _one_config("filters", (), settings).model
+        runtime = choose_runtime(str(device), "fp32")
+        return Predictor(read_ensemble(references, described, weights), runtime)
 
 
 def loader(*words: str, split: str = "train", **settings: Any) -> EpochLoader:

@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 import torchvision
 from PIL import Image
@@ -94,3 +95,21 @@ def test_inceptionv3_is_explained_as_torchvisions_is(
 
 def test_an_imagenet_class_can_be_named_in_english():
     assert _class_number("Tench", ["n01443537", "n01440764"]) == 1
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_a_transformer_is_explained_at_its_last_blocks_patches(library):
+    torch.manual_seed(0)
+    if library == "timm":
+        model = timm.create_model("test_vit", img_size=64, depth=2, reg_tokens=4, num_classes=4)
+        layer = "blocks.1.norm1"
+    else:
+        model = torchvision.models.VisionTransformer(64, 16, 2, 2, 32, 32, num_classes=4)
+        nn.init.normal_(model.heads.head.weight)
+        layer = "encoder.layers.encoder_layer_1.ln_1"
+    model.eval().requires_grad_(False)
+    images = torch.randn(4, 3, 64, 64)
+    assert choose_layer(model, torch.zeros(1, 3, 64, 64), None) == layer
+    heat = grad_cam(model, layer, images, torch.arange(4)).heat
+    assert heat.shape == (4, 4, 4)
+    assert heat.amax((1, 2)).tolist() == [1] * 4

@@ -1,9 +1,12 @@
 """Whole runs on one card."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.gpu.cards import GRAPH, KERNELS, ON_A_CARD, PLAIN, assert_ran
-from tests.runs import SMALL, assert_same_run, load, stopped_at_pause
+from tests.photos import tinted, write, write_classes
+from tests.runs import SMALL, assert_same_run, load, metrics, stopped_at_pause
 
 DEMO = "data=demo", "data.crop=64", "batch_size=32", "device=cuda", "devices=1"
 SMALL_MODEL = " ".join(SMALL[-2:])
@@ -86,3 +89,23 @@ def test_fp16_gets_no_kernels(ampere, trainer, photos, capsys):
         "fused=true",
     )
     assert_ran(capsys.readouterr().err, PLAIN)
+
+
+def test_a_head_unlabelled_photos_and_an_audit_on_a_card(ampere, trainer, photos, capsys):
+    command = *ON_A_CARD, "devices=1", "deterministic=true"
+    trainer(*command, "model=tiny", f"data.root={photos}", "device=cpu", "output=first")
+    write_classes(Path("set/train"), "wxyz", 8, seed=2)
+    write_classes(Path("set/val"), "wxyz", 4, seed=3)
+    write_classes(Path("more"), "wxyz", 2, seed=4)
+    write(Path("set/train/w/wrong.jpg"), tinted(2, 0))
+    words = *command, "data.root=set", "init=first", "teacher=first", "data.unlabelled=more"
+    capsys.readouterr()
+    trainer(*words, "augment.mixup=0.2", "output=unbroken")
+    assert_ran(capsys.readouterr().err, GRAPH)
+    assert [line["val_top1"] >= 90 for line in metrics("unbroken")] == [True] * 3
+    with stopped_at_pause(4):
+        trainer(*words, "augment.mixup=0.2", "output=run")
+    trainer(*words, "augment.mixup=0.2", "output=run")
+    assert_same_run("run", "unbroken")
+    found = trainer("audit", *ON_A_CARD[:2], "checkpoint=first", "data.root=set", "data.workers=0")
+    assert found["suspects"][0]["path"] == "set/train/w/wrong.jpg"

@@ -4,36 +4,37 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import safetensors.torch
+from PIL import Image
 
-from tests.photos import write, write_classes
+import trainer as package
+from tests.photos import encoded, textured, write, write_classes
 from tests.runs import SMALL, TINY
 from trainer.system.errors import UserError
 from trainer.weights import export
 from trainer.weights.sources import read_weights
 
-# What a deployment does, with nothing but the file.
-DEPLOYED = """
-import json, sys
+EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_predict.py"
+ALONE = """
+import runpy, sys
 sys.modules["trainer"] = sys.modules["torch"] = None
-import numpy as np, onnxruntime
-from PIL import Image
-session = onnxruntime.InferenceSession(sys.argv[1])
-texts = session.get_modelmeta().custom_metadata_map
-meta = {key: json.loads(value) for key, value in texts.items()}
-steps, batch = meta["preprocessing"], []
-for path in sys.argv[2:]:
-    image = Image.open(path).convert("RGB")
-    size = [int(steps["resize"] * side / min(image.size)) for side in image.size]
-    left, top = (round((side - steps["crop"]) / 2) for side in size)
-    pixels = np.asarray(image.resize(size, Image.BILINEAR))[top:, left:]
-    pixels = pixels[: steps["crop"], : steps["crop"]]
-    batch.append(((pixels - np.array(steps["mean"])) / steps["std"]).transpose(2, 0, 1))
-odds = np.exp(session.run(None, {"images": np.array(batch, np.float32)})[0].astype(float))
-print(json.dumps([dict(zip(meta["classes"], row / row.sum())) for row in odds]))
+del sys.argv[0]
+runpy.run_path(sys.argv[0])
 """
+
+
+def assert_the_example_agrees(file, predictions):
+    paths = [each["path"] for each in predictions]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", ALONE, EXAMPLE, file, *paths], text=True
+    )
+    for line, each in zip(printed.splitlines(), predictions, strict=True):
+        share, name, _ = line.split("\t")
+        assert name == each["names"][0], line
+        assert float(share[:-1]) == pytest.approx(100 * each["probabilities"][0], abs=0.1), line
 
 
 @pytest.mark.parametrize(
@@ -42,18 +43,15 @@ print(json.dumps([dict(zip(meta["classes"], row / row.sum())) for row in odds]))
 )
 def test_exports_give_predicts_answers(trainer, photos, words):
     trainer(*TINY, "epochs=1", *words.split(), f"data.root={photos}", "output=run")
-    images = sorted(photos.glob("val/*/[01].jpg"))
     asked = f"images={photos}/val/*/[01].jpg"
     expected = trainer("predict", "checkpoint=run", asked)
     for name in ("a.onnx", "a.safetensors"):
         trainer("export", "checkpoint=run", f"output={name}")
     assert trainer("predict", "checkpoint=a.safetensors", asked) == expected
     assert not [name for name in safetensors.torch.load_file("a.safetensors") if "aux" in name]
-    printed = subprocess.check_output([sys.executable, "-c", DEPLOYED, "a.onnx", *images])
-    for got, each in zip(json.loads(printed), expected, strict=True):
-        assert [got[name] for name in each["classes"]] == pytest.approx(
-            each["probabilities"], abs=1e-3
-        )
+    assert_the_example_agrees("a.onnx", expected)
+    for got, each in zip(trainer("predict", "checkpoint=a.onnx", asked), expected, strict=True):
+        assert got["probabilities"] == pytest.approx(each["probabilities"], abs=1e-3)
     assert b"site-packages" not in Path("a.onnx").read_bytes()
     export.check_destination(Path("a.onnx"))
 
@@ -63,6 +61,67 @@ def small_run(private_cache, trainer, photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     trainer(*SMALL, f"data.root={photos}", f"output={folder}")
     return folder
+
+
+def test_the_example_prepares_turned_transparent_and_odd_photos_as_predict_does(trainer, small_run):
+    random = np.random.default_rng(0)
+    for number in range(48):
+        image = Image.fromarray(textured(*random.integers(20, 200, 2), seed=number))
+        exif = Image.Exif()
+        exif[0x0112] = 1 + number % 8
+        if number % 3 == 0:
+            image.putalpha(Image.linear_gradient("L").resize(image.size))
+        elif number % 5 == 0:
+            image = Image.fromarray(np.asarray(image)[..., 0].astype(np.uint16) * 200)
+        kind = "JPEG" if image.mode == "RGB" else "PNG"
+        write(Path(f"odd/{number}.{kind}"), encoded(image, kind, exif=exif))
+    trainer("export", f"checkpoint={small_run}", "output=a.onnx")
+    assert_the_example_agrees("a.onnx", trainer("predict", f"checkpoint={small_run}", "images=odd"))
+
+
+def test_int8_is_scored_as_eval_scores_it_and_needs_no_plugin(trainer, small_run, photos):
+    data = f"data.root={photos}", "data.workers=0"
+    words = "export", f"checkpoint={small_run}", "output=a.onnx", "quantize=true", *data
+    result = trainer(*words)
+    assert result["top1_before"] == trainer("eval", f"checkpoint={small_run}", *data)["top1"]
+    command = sys.executable, "-m", "trainer", "eval", "checkpoint=a.onnx", *data, "json=true"
+    assert json.loads(subprocess.check_output(command))["top1"] == result["top1"]
+    graph = onnx.load("a.onnx").graph
+    assert {each.data_type for each in graph.initializer if len(each.dims) == 4} == {
+        onnx.TensorProto.INT8
+    }
+    export.check_destination(Path("a.onnx"))
+    assert str(Path.cwd().parent).encode() not in Path("a.onnx").read_bytes()
+
+
+def test_an_int8_file_that_has_lost_too_much_is_not_written(trainer, backbone, photos):
+    # Two huge channels that cancel: fp32 is unharmed, and int8 has no levels left for the others.
+    weights = read_weights(str(backbone))
+    tensors = {name: value.clone() for name, value in weights.tensors.items()}
+    tensors["body.3.weight"][:2], tensors["body.3.bias"][:2] = 0, 1e4
+    tensors["head.weight"][:, :2] = 0
+    export.write_safetensors(replace(weights, tensors=tensors), Path("a.safetensors"))
+    words = "checkpoint=a.safetensors", f"data.root={photos}", "data.workers=0"
+    with pytest.raises(UserError, match=r"to 33\.33%"):
+        trainer("export", *words, "quantize=true", "output=a.onnx")
+    assert not Path("a.onnx").exists()
+
+
+def test_what_an_onnx_file_cannot_do_is_said(trainer, small_run, photos):
+    trainer("export", f"checkpoint={small_run}", "output=a.onnx")
+    write(Path("b.onnx"), "notes")
+    data, image = f"data.root={photos}", f"images={photos}/val/red/0.jpg"
+    for words, named in (
+        (["init=a.onnx", data], "ONNX"),
+        (["explain", "checkpoint=a.onnx", image, "output=a.png"], "ONNX"),
+        (["predict", "checkpoint=a.onnx", image, "data.crop=48"], "32 pixels"),
+        (["predict", "checkpoint=b.onnx", image], r"b\.onnx"),
+        (["eval", "checkpoint=a.onnx", f"{data}/train"], "cannot tell"),
+    ):
+        with pytest.raises(UserError, match=named):
+            trainer(*words)
+    with pytest.raises(UserError, match="ONNX"):
+        package.load("a.onnx").features(photos / "val")
 
 
 def test_a_file_that_disagrees_with_pytorch_is_not_written(trainer, small_run, monkeypatch):

@@ -1,6 +1,7 @@
 """Grad-CAM (Selvaraju and others, 2017) at any layer of any network that has feature maps."""
 
 import difflib
+import math
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,7 +32,12 @@ def choose_layer(model: nn.Module, image: Tensor, wanted: str | None) -> str:
     if wanted is None:
         kinds = {name: type(model.get_submodule(name)).__name__ for name in names}
         active = [name for name in names if not any(word in kinds[name] for word in _PASSING_ON)]
-        return (active or names)[-1]
+        # Only the class token of a transformer's last block reaches the logits, so its patches get
+        # a gradient no later than at the norm before that block's attention.
+        for name in reversed(active or names):
+            if "LayerNorm" not in kinds[name] or _has_gradient(model, name, image):
+                return name
+        return names[0]
     if wanted in names:
         return wanted
     close = difflib.get_close_matches(wanted, names, n=1)
@@ -42,8 +48,22 @@ def choose_layer(model: nn.Module, image: Tensor, wanted: str | None) -> str:
     )
 
 
+def _has_gradient(model: nn.Module, layer: str, image: Tensor) -> bool:
+    return bool(_traced(model, layer, image, image.new_zeros(len(image)).long())[1].any())
+
+
 def grad_cam(model: nn.Module, layer: str, images: Tensor, labels: Tensor) -> Explanation:
     """For each image's logit of its label. A layer that runs twice is read the last time."""
+    maps, gradient, logits = _traced(model, layer, images, labels)
+    heat = (gradient.mean((2, 3), keepdim=True) * maps).sum(1).relu()
+    heat /= heat.amax((1, 2), keepdim=True).clamp(min=1e-30)
+    return Explanation(heat, maps, logits.softmax(1).gather(1, labels[:, None])[:, 0])
+
+
+def _traced(
+    model: nn.Module, layer: str, images: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The layer's maps, their gradient, and the logits."""
     outputs: list[Tensor] = []
 
     def keep(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
@@ -62,17 +82,15 @@ def grad_cam(model: nn.Module, layer: str, images: Tensor, labels: Tensor) -> Ex
         [gradient] = torch.autograd.grad(score, outputs[-1], allow_unused=True)
     if gradient is None:
         raise UserError(f"the logits do not depend on layer={layer}", "choose another")
-    maps = _channels_first(outputs[-1].detach().float())
-    weights = _channels_first(gradient.float()).mean((2, 3), keepdim=True)
-    heat = (weights * maps).sum(1).relu()
-    heat /= heat.amax((1, 2), keepdim=True).clamp(min=1e-30)
-    probabilities = logits.detach().softmax(1).gather(1, labels[:, None])[:, 0]
-    return Explanation(heat, maps, probabilities)
+    return _as_maps(outputs[-1].detach().float()), _as_maps(gradient.float()), logits.detach()
 
 
-def _channels_first(maps: Tensor) -> Tensor:
+def _as_maps(output: Tensor) -> Tensor:
     """Images are square, which tells the axes apart. Some networks put the channels last."""
-    return maps if maps.shape[2] == maps.shape[3] else maps.permute(0, 3, 1, 2)
+    if output.ndim == 3:  # a transformer's patches, after its class tokens
+        side = math.isqrt(output.shape[1])
+        return output[:, -(side**2) :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return output if output.shape[2] == output.shape[3] else output.permute(0, 3, 1, 2)
 
 
 @torch.no_grad()
@@ -83,8 +101,9 @@ def _layers_with_maps(model: nn.Module, image: Tensor) -> list[str]:
     def note(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         if name in names:
             names.remove(name)
-        if isinstance(output, Tensor) and output.ndim == 4 and len(output) == len(image):
-            height, width = _channels_first(output).shape[2:]
+        axes = (3, 4) if isinstance(module, nn.LayerNorm) else (4,)
+        if isinstance(output, Tensor) and output.ndim in axes and len(output) == len(image):
+            height, width = _as_maps(output).shape[2:]
             if height == width > 1:
                 names.append(name)
 

@@ -44,7 +44,9 @@ def run(config: AuditConfig) -> Result:
         refuse_inside(folder, data_folders(config.data))
         _check_folder(folder)
     runtime = choose_runtime(config.device, config.precision)
-    weights = read_backbone(config.checkpoint, config.model, config.data.crop)
+    weights = read_backbone(config.checkpoint, config.model, config.weights).at_crop(
+        config.data.crop
+    )
     index, record = open_splits(config.data).train, record_of(weights, config.data)
     index = index.select(~contents.among(contents.contents_of(index), record.validated))
     if len(np.unique(index.labels)) < 2:

@@ -7,6 +7,7 @@ from trainer.config.commands.eval import EvalConfig
 from trainer.data.dataset import data_folders
 from trainer.data.selection import select_images
 from trainer.evaluation.calibration import calibration
+from trainer.evaluation.class_names import named_by_data
 from trainer.evaluation.classifier import announce_views, read_ensemble
 from trainer.evaluation.evaluator import Evaluator
 from trainer.evaluation.provenance import record_of
@@ -22,8 +23,9 @@ def run(config: EvalConfig) -> Result:
     if config.output:
         refuse_inside(Path(config.output), folders)
         report.check_folder(Path(config.output))
-    members = read_ensemble(config.checkpoint, config.model, config.data.crop)
-    networks = [("model", weights.model.name) for weights in members]
+    members = read_ensemble(config.checkpoint, config.model, config.weights, config.data.crop)
+    members, data = named_by_data(members, config.data)
+    networks = [("model", weights.model.name) for weights in members if not weights.onnx]
     launcher = Launcher(config.device, config.devices, parts=networks)
     precision = common_precision(launcher.devices, config.precision)
     if (alpha := config.data.alpha) != "auto":
@@ -31,8 +33,8 @@ def run(config: EvalConfig) -> Result:
             replace(one, preprocessing=replace(one.preprocessing, alpha=alpha)) for one in members
         ]
     classes, decoding = members[0].classes, members[0].preprocessing.decoding
-    records = [record_of(weights, config.data) for weights in members]
-    selection = select_images(config.data, classes, records, config.split, decoding)
+    records = [record_of(weights, data) for weights in members]
+    selection = select_images(data, classes, records, config.split, decoding)
     announce_views((weights.preprocessing for weights in members), config.crops)
     if config.restrict_classes:
         say(f"predicting among {len(selection.own_classes):,} of {len(classes):,} classes")

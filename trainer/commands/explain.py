@@ -14,7 +14,8 @@ from trainer.data.codecs.decode import open_photo, whole
 from trainer.data.storage import Location, read
 from trainer.data.transforms.colour import ViewInput
 from trainer.data.unlabelled import open_images
-from trainer.evaluation.classifier import cut_views
+from trainer.evaluation.class_names import named_by_file
+from trainer.evaluation.classifier import cut_views, read_one
 from trainer.evaluation.predictor import Prediction, Predictor
 from trainer.evaluation.provenance import refuse_inside_training_data
 from trainer.models.network import layer_by_layer
@@ -28,10 +29,9 @@ DEFAULT_MAPS = 16
 
 def run(config: ExplainConfig) -> Result:
     check_output(Path(config.output), ".png")
-    if len(config.checkpoint) != 1:
-        raise UserError("explain takes one checkpoint, not an ensemble")
     runtime = choose_runtime(config.device, config.precision)
-    predictor = Predictor(config.checkpoint, runtime, config.model, config.data.crop)
+    weights = read_one(config.checkpoint, config.model, config.weights).at_crop(config.data.crop)
+    predictor = Predictor([named_by_file(weights, config.data.names)], runtime)
     refuse_inside_training_data(Path(config.output), predictor.data_records)
     target = None if config.target is None else _class_number(config.target, predictor.classes)
     [classifier] = predictor.members

@@ -12,7 +12,7 @@ from trainer.evaluation.provenance import refuse_inside_training_data
 
 def run(config: FiltersConfig) -> Result:
     check_output(Path(config.output), ".png")
-    weights = read_one(config.checkpoint, config.model)
+    weights = read_one(config.checkpoint, config.model, config.weights)
     refuse_inside_training_data(Path(config.output), [weights.data_record])
     picture, selectivity = first_layer(weights.model, weights.tensors)
     write_picture(Path(config.output), Image.fromarray(picture))

@@ -33,7 +33,9 @@ def run(config: NeighborsConfig) -> Result:
         refuse_inside(Path(config.output), folders)
     queries = open_images(config.images)
     runtime = choose_runtime(config.device, config.precision)
-    weights = read_backbone(config.checkpoint, config.model, config.data.crop)
+    weights = read_backbone(config.checkpoint, config.model, config.weights).at_crop(
+        config.data.crop
+    )
     index = open_trained_on(config.data, record_of(weights, config.data))
     extractor = Extractor(weights, runtime, config.data, config.batch_size)
     wanted = replace(extractor, data=replace(config.data, max_unreadable=1)).features(queries)

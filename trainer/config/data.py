@@ -38,6 +38,10 @@ class LoadingConfig:
         allowed=AT_LEAST_0,
         affects=Affects.NOTHING,
     )
+    names: str | None = _locating(
+        "A file of class names for integer labels, or for weights that name no classes.",
+        is_path=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +66,6 @@ class DataConfig(LoadingConfig):
     label_column: str | None = _locating(
         "Likewise the label column. With a folder as data.train, the level of its class folders."
     )
-    names: str | None = _locating("A file of class names for integer labels.", is_path=True)
     exclude: list[str] | None = _locating(
         "Folders, files or glob patterns under the root to leave out; or [a,b].",
         is_path=True,

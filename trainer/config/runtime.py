@@ -13,6 +13,11 @@ class ModelCommandConfig(CommandConfig):
         is_path=True,
         affects=Affects.NOTHING,
     )
+    weights: str = setting(
+        "Which to take from a file that has both an average and the live weights.",
+        "averaged",
+        choices=("averaged", "live"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

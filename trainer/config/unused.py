@@ -16,6 +16,7 @@ _IGNORED = {
     "audit": _FOR_TRAINING,
     "bench": (*_RUN_KEEPING, "data.scan"),
     "eval": _FOR_TRAINING,
+    "export": (*_FOR_TRAINING, "data.crop", "data.alpha", "data.holdout"),
     "inspect": (*_FOR_TRAINING, "data.crop", "data.holdout", "data.workers", "data.max_unreadable"),
     "neighbors": (*_FOR_TRAINING, "data.holdout"),
     "pack": (*_FOR_TRAINING, "data.crop"),
@@ -88,6 +89,10 @@ def _what_it_needs(command: str, key: str, values: Mapping[str, Any]) -> str | N
         return "is a rate for SGD, and has no effect with optimizer=adamw; use optimizer.lr"
     if key in ("loss.teacher_weight", "loss.temperature") and not values["teacher"]:
         return "has no effect alone; add teacher=RUN"
+    if command == "export" and key.startswith("data.") and key != "data.names":
+        return None if values["quantize"] else "has no effect alone; add quantize=true"
+    if key == "weights" and not values.get("init", True):
+        return "has no effect alone; add init=FILE"
     optimizer = values.get("optimizer.name")
     if key == "optimizer.momentum" and registered_options("optimizer", optimizer) is not None:
         return f"has no effect on optimizer={optimizer}, which takes only its own keywords"

@@ -27,7 +27,8 @@ from trainer.system.console import say
 from trainer.system.errors import UserError, is_out_of_memory
 from trainer.system.hardware import Runtime, place
 from trainer.weights.bundle import Weights
-from trainer.weights.sources import read_weights
+from trainer.weights.onnx_files import OnnxNetwork, read_onnx
+from trainer.weights.sources import is_onnx, read_weights, weights_file
 
 InMemory = Image.Image | np.ndarray
 
@@ -39,40 +40,51 @@ class Classifier:
 
     @classmethod
     def of(cls, weights: Weights, device: torch.device, crop: int | None = None) -> "Classifier":
+        if weights.onnx:
+            return cls(OnnxNetwork(weights.onnx), weights.preprocessing)
         model = restored(weights.model, len(weights.classes), weights.tensors)
         return cls(place(model, device), weights.preprocessing.at_crop(crop))
 
 
 def read_ensemble(
-    references: Sequence[str], model: ModelConfig | None = None, crop: int | None = None
+    references: Sequence[str],
+    model: ModelConfig | None = None,
+    which: str = "averaged",
+    crop: int | None = None,
 ) -> list[Weights]:
+    """Weights that can classify at `crop`. `model` and `which` are those of `read_weights`."""
     if not references:
         raise UserError("no checkpoint was given")
-    members = [read_weights(reference, model) for reference in references]
-    for reference, member in zip(references, members, strict=True):
-        if member.classes != members[0].classes:
+    members: list[Weights] = []
+    for reference in references:
+        if is_onnx(reference):
+            members.append(read_onnx(weights_file(reference)))
+            if crop not in (None, own := members[-1].preprocessing.crop):
+                raise UserError(f"{reference} takes only {own} pixels", "remove data.crop")
+        else:
+            members.append(read_one([reference], model, which))
+            if crop:
+                check_crop(members[-1].model, crop)
+        if members[-1].classes != members[0].classes:
             raise UserError(f"{references[0]} and {reference} have different classes")
-        member.check(reference)
-        if crop:
-            check_crop(member.model, crop)
     return members
 
 
 def read_one(
-    references: Sequence[str], model: ModelConfig | None, crop: int | None = None
+    references: Sequence[str], model: ModelConfig | None, which: str = "averaged"
 ) -> Weights:
-    if len(references) != 1:
-        raise UserError("this command takes one checkpoint, not an ensemble")
-    return read_ensemble(references, model, crop)[0]
+    weights = read_backbone(references, model, which)
+    weights.check(references[0])
+    return weights
 
 
 def read_backbone(
-    references: Sequence[str], model: ModelConfig | None, crop: int | None = None
+    references: Sequence[str], model: ModelConfig | None, which: str = "averaged"
 ) -> Weights:
-    """For its features alone, so it may lack a classifier."""
+    """It may lack a classifier."""
     if len(references) != 1:
         raise UserError("this command takes one checkpoint, not an ensemble")
-    return read_weights(references[0], model).at_crop(crop)
+    return read_weights(references[0], model, which)
 
 
 class Results(NamedTuple):

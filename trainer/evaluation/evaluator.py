@@ -12,7 +12,7 @@ from trainer.data.loading.unreadable import UnreadableFiles
 from trainer.evaluation.classifier import Classifier, Inference
 from trainer.evaluation.scoring import Scores, score
 from trainer.parallel.mesh import Mesh
-from trainer.system.errors import UserError
+from trainer.system.errors import NotFinite
 from trainer.system.hardware import choose_runtime, tuned
 from trainer.weights.bundle import Weights
 
@@ -40,7 +40,5 @@ class Evaluator:
             unreadable = UnreadableFiles(self.index, self.data.max_unreadable)
             scores = score(inference, unreadable, source, mesh, copies=self.copies)
         if not np.isfinite(scores.losses).all():
-            raise UserError(
-                "the network's outputs are not finite", "check the weights and precision="
-            )
+            raise NotFinite
         return scores

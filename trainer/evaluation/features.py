@@ -22,7 +22,7 @@ from trainer.evaluation.hidden import with_features
 from trainer.models.anatomy import feature_layer
 from trainer.models.build import inference_tensors
 from trainer.system.console import progress
-from trainer.system.errors import UserError
+from trainer.system.errors import NotFinite, UserError
 from trainer.system.files import cache_folder
 from trainer.system.hardware import Runtime, tuned
 from trainer.system.plugins import plugin_digests
@@ -134,7 +134,7 @@ class Extractor:
                 was_read &= keys[result.rows] != UNKNOWN
                 parts.append((keys[result.rows[was_read]], values.numpy()[was_read]))
                 if not np.isfinite(parts[-1][1]).all():
-                    raise UserError("the network's outputs are not finite", "check the weights")
+                    raise NotFinite
                 if len(parts) * len(values) >= SHARD_IMAGES or result.rows[-1] == missing[-1]:
                     vectors.add(_stored(parts, vectors.folder, index))
                     parts = []

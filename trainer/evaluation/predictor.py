@@ -13,7 +13,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from trainer.config.inference import CROPS
-from trainer.config.model import ModelConfig
 from trainer.data.builtin.imagenet import english_name
 from trainer.data.loading.loader import sequential_batches
 from trainer.data.loading.source import cpu_source
@@ -26,14 +25,15 @@ from trainer.evaluation.classifier import (
     Results,
     announce_views,
     cut_views,
-    read_ensemble,
 )
 from trainer.evaluation.hidden import with_features
 from trainer.models.anatomy import feature_layer
 from trainer.models.network import layer_by_layer
 from trainer.system.console import progress, say
-from trainer.system.errors import UserError
+from trainer.system.errors import NotFinite, UserError
 from trainer.system.hardware import Runtime, tuned
+from trainer.weights.bundle import Weights
+from trainer.weights.onnx_files import OnnxNetwork
 
 # Fewer files than this are decoded sooner than workers can start.
 FEW_FILES = 32
@@ -61,13 +61,8 @@ class Predictor:
     """
 
     def __init__(
-        self,
-        checkpoints: Sequence[str],
-        runtime: Runtime,
-        model: ModelConfig | None = None,
-        crop: int | None = None,
+        self, ensemble: Sequence[Weights], runtime: Runtime, crop: int | None = None
     ) -> None:
-        ensemble = read_ensemble(checkpoints, model, crop)
         self.classes = ensemble[0].classes
         self.data_records = [weights.data_record for weights in ensemble]
         self.runtime = runtime
@@ -81,7 +76,7 @@ class Predictor:
 
         `predict` and `features` run this same module, so they see its hooks and any change to it.
         """
-        model = layer_by_layer(self._only_member("module").model).requires_grad_()
+        model = layer_by_layer(self._layers("module")).requires_grad_()
         # Pruning and other tools call view() on weights, which channels_last order breaks.
         return model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload, unused-ignore]
 
@@ -100,6 +95,7 @@ class Predictor:
         predictions: dict[int, Prediction] = {}
         with self._running(items, self._inference(crops, batch_size), workers) as results:
             for positions, log_probabilities, failures in results:
+                _refuse_overflow(log_probabilities, positions, failures)
                 best, labels = log_probabilities.exp().topk(min(top, len(self.classes)))
                 guesses = zip(positions.tolist(), labels.tolist(), best.tolist(), strict=True)
                 for at, chosen, probabilities in guesses:
@@ -118,7 +114,7 @@ class Predictor:
 
         An unreadable file is an error, because leaving it out would shift the rows.
         """
-        model = self._only_member("features").model
+        model = self._layers("features")
         head = model.get_submodule(self._feature_layer)
         items = _expanded(images)
         positions, parts = [], []
@@ -166,6 +162,14 @@ class Predictor:
         if len(self.members) > 1:
             raise UserError(f"an ensemble has no single {wanted}", "load one checkpoint")
         return self.members[0]
+
+    def _layers(self, wanted: str) -> nn.Module:
+        model = self._only_member(wanted).model
+        if isinstance(model, OnnxNetwork):
+            raise UserError(
+                f"an ONNX file has no {wanted}", "load its run or a .safetensors export"
+            )
+        return model
 
     def _inference(self, crops: int, batch_size: int | None) -> Inference:
         """Kept between calls, because cutting a mean image into views takes a while."""
@@ -225,6 +229,12 @@ def _results(
             failures = {int(positions[row]): why for row, why in result.failures.items()}
             yield Results(positions[result.rows], result.log_probabilities, failures)
             bar.update(len(result.rows))
+
+
+def _refuse_overflow(log_probabilities: Tensor, rows: np.ndarray, failures: dict[int, str]) -> None:
+    is_broken = log_probabilities.isnan().any(1).cpu().numpy()
+    if set(rows[is_broken].tolist()) - failures.keys():
+        raise NotFinite
 
 
 def _workers_for(files: int, asked: int | None) -> int | None:

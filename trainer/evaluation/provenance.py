@@ -18,7 +18,7 @@ def record_of(weights: Weights, data: DataConfig | None = None) -> DataRecord:
         return upgraded_record(weights.data_record)
     if weights.own_file is None:
         return DataRecord()
-    if weights.own_file.suffix == ".safetensors":
+    if weights.own_file.suffix.lower() in (".safetensors", ".onnx"):
         return UNKNOWN
     return first_release_record(weights.own_file, checkpoint.read_file, data)
 

@@ -15,6 +15,13 @@ class UserError(Exception):
         return f"{self.cause}; {self.advice}" if self.advice else self.cause
 
 
+class NotFinite(UserError):
+    """A network gave infinite or NaN outputs."""
+
+    def __init__(self, *_: str) -> None:
+        super().__init__("the network's outputs are not finite", "check the weights and precision=")
+
+
 class Diverged(UserError):
     """The loss or the weights are not finite. All ranks raise it together."""
 

@@ -55,9 +55,10 @@ def with_source(config: Config) -> tuple[Config, Weights | None]:
 def _read_init(config: TrainConfig, reference: str) -> Weights:
     """The default model is assumed only for a file that names none."""
     try:
-        source = read_weights(reference, config.model if "model" in config.request.keys else None)
+        named = config.model if "model" in config.request.keys else None
+        source = read_weights(reference, named, config.weights)
     except UnnamedNetwork as unnamed:
-        source = read_weights(reference, config.model)
+        source = read_weights(reference, config.model, config.weights)
         if not meta_model(config.model, 2, False).state_dict().keys() <= source.tensors.keys():
             raise unnamed from None
     return replace(source, preprocessing=with_normalization(source.preprocessing, config.model))

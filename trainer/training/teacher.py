@@ -32,7 +32,8 @@ def read_teacher(reference: str) -> Weights:
 
 
 def missing_classes(teacher: Weights, classes: Sequence[str]) -> list[str]:
-    known = set(teacher.classes)
+    # Mere numbers may be in another order than the student's classes of the same names.
+    known = set(() if teacher.is_unnamed else teacher.classes)
     return [
         display_name(name) for name in spelt_as(list(classes), teacher.classes) if name not in known
     ]

@@ -28,6 +28,10 @@ class Weights:
     data_record: dict[str, Any] = field(default_factory=dict)
     # The checkpoint or export that they were read from. None for weights from elsewhere.
     own_file: Path | None = None
+    # The file names no classes, so they are the numbers of the outputs.
+    is_unnamed: bool = False
+    # An ONNX graph, which runs in place of the tensors.
+    onnx: bytes | None = None
 
     def check(self, reference: str) -> None:
         """Refuses weights that cannot classify as they are."""
@@ -41,7 +45,7 @@ class Weights:
 
     def with_blank_head(self, classes: Sequence[str]) -> Self:
         tensors = self.tensors | blank_head(self.model, len(classes))
-        return replace(self, tensors=tensors, classes=list(classes))
+        return replace(self, tensors=tensors, classes=list(classes), is_unnamed=False)
 
     def at_crop(self, crop: int | None = None) -> Self:
         """For another crop, or for their own. A position embedding is resampled to suit it."""

@@ -19,6 +19,8 @@ from trainer.system.errors import UserError, missing_extra
 from trainer.system.files import atomic_write
 from trainer.weights.bundle import Weights
 from trainer.weights.metadata import FORMAT_KEY, MEAN_IMAGE, metadata, safetensors_metadata
+from trainer.weights.onnx_files import OnnxNetwork
+from trainer.weights.quantize import PRODUCER
 
 # ONNX Runtime's logits may differ from PyTorch's by this share of the largest.
 TOLERANCE = 1e-3
@@ -50,7 +52,7 @@ def _is_our_onnx(path: Path) -> bool:
         return False
     # A tool that converts an export, as a quantiser does, keeps its metadata but signs the file.
     is_marked = any(entry.key == FORMAT_KEY for entry in model.metadata_props)
-    return is_marked and model.producer_name == "pytorch"
+    return is_marked and model.producer_name in ("pytorch", PRODUCER)
 
 
 def write_safetensors(weights: Weights, path: Path) -> None:
@@ -86,29 +88,24 @@ class _Deployed(nn.Module):
         return as_output(self.model(images if self.mean is None else images - self.mean)).logits
 
 
-def write_onnx(weights: Weights, path: Path) -> float:
-    """Returns how far ONNX Runtime's logits are from PyTorch's. Nothing is written if too far."""
-    import onnxruntime
-
+def checked_onnx(weights: Weights) -> tuple[bytes, float]:
+    """The graph, and how far ONNX Runtime's logits are from PyTorch's. Too far is an error."""
     tensors = (value for value in weights.tensors.values() if isinstance(value, Tensor))
     if sum(tensor.nbytes for tensor in tensors) > LARGEST_ONNX_BYTES:
         raise UserError("an ONNX file holds at most 2 GB", "export to .safetensors")
     images = _noise(weights.preprocessing)
     data = _as_onnx(weights, images[:2])
-    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    network = OnnxNetwork(data)
     model = restored(weights.model, len(weights.classes), weights.tensors)
     expected = _Deployed(model, weights.preprocessing)(images)
     # Neither batch has the size that was traced.
-    actual = [session.run(None, {"images": batch.numpy()})[0] for batch in (images, images[:1])]
-    differences = [torch.from_numpy(logits) - expected[: len(logits)] for logits in actual]
+    differences = [network(batch) - expected[: len(batch)] for batch in (images, images[:1])]
     error = float(torch.cat(differences).abs().max())
     if not error <= TOLERANCE * max(1, float(expected.abs().max())):
         raise UserError(
             f"ONNX Runtime's logits differ from PyTorch's by {error:.2g}", "nothing was written"
         )
-    with atomic_write(path) as file:
-        file.write(data)
-    return error
+    return data, error
 
 
 def _noise(preprocessing: Preprocessing) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ from trainer.weights.bundle import Weights
 from trainer.weights.origin import Origin, origin_of
 from trainer.weights.pretrained import INCEPTION_V3, usual_classes
 
-# Averaged weights come first: they are the ones that timm scores and loads.
-_STATE_KEYS = ("state_dict_ema", "model_ema", "state_dict", "model", "model_state_dict")
+# Averaged weights come first unless live ones are asked for: timm scores and loads them.
+_AVERAGED_KEYS = ("state_dict_ema", "model_ema")
+_LIVE_KEYS = ("state_dict", "model", "model_state_dict")
 # What DataParallel, DDP and torch.compile put into the names.
 _WRAPPERS = ("module", "_orig_mod")
 
@@ -30,14 +32,16 @@ class UnnamedNetwork(UserError):
     """The file does not say which network it holds."""
 
 
-def foreign_weights(path: Path, contents: Any, model: ModelConfig | None) -> Weights:
+def foreign_weights(
+    path: Path, contents: Any, model: ModelConfig | None, which: str = "averaged"
+) -> Weights:
     contents = contents if isinstance(contents, dict) else {}
-    tensors = _state_dict(path, contents)
+    tensors = _state_dict(path, contents, which)
     origin = origin_of(path, contents)
     if model is None:
         model = _recognised(path, tensors, origin)
     elif origin.arch and not _is_same_network(model, origin.arch):
-        origin = Origin()
+        origin = Origin(classes=origin.classes)
     model = _as_trained(model, origin)
     tensors = _unwrapped(MODELS[model.name].renamed(model, tensors), model)
     count = _class_count(model, tensors)
@@ -46,31 +50,33 @@ def foreign_weights(path: Path, contents: Any, model: ModelConfig | None) -> Wei
     # ImageNet's classes go by their wnids everywhere, as two share their English name.
     is_imagenet = is_named and count == 1000 and origin.classes[0].startswith("tench")
     classes = origin.classes if is_named and not is_imagenet else usual_classes(count, model)
+    is_unnamed = not is_named and classes[:1] == ["0"]
     if classes and not is_named:
-        kind = "numbered" if classes[0] == "0" else "ImageNet"
-        say(f"{path} names no classes; assuming {kind} classes")
+        assumed = "data.names=FILE names them" if is_unnamed else "assuming ImageNet classes"
+        say(f"{path} names no classes; {assumed}")
     if not origin.preprocessing and not model.mean:
         mean, std = (_on_unit_scale(values) for values in (preprocessing.mean, preprocessing.std))
         say(
             f"{path} names no preprocessing; assuming data.crop={preprocessing.crop} "
             f"model.mean={mean} model.std={std}"
         )
-    return Weights(model, tensors, classes, preprocessing)
+    return Weights(model, tensors, classes, preprocessing, is_unnamed=is_unnamed)
 
 
-def _state_dict(path: Path, contents: Mapping[str, Any]) -> dict[str, Tensor]:
-    key = next((key for key in _STATE_KEYS if isinstance(contents.get(key), dict)), None)
+def _state_dict(path: Path, contents: Mapping[str, Any], which: str) -> dict[str, Tensor]:
+    keys = _LIVE_KEYS + _AVERAGED_KEYS if which == "live" else _AVERAGED_KEYS + _LIVE_KEYS
+    key = next((key for key in keys if isinstance(contents.get(key), dict)), None)
     found = contents[key] if key else contents
     if not found or not all(isinstance(value, Tensor) for value in found.values()):
         raise UserError(f"{path} holds no state dict")
-    if key and key.endswith("_ema"):
-        say(f"{path}: using the averaged weights, {key}")
+    if key in _AVERAGED_KEYS:
+        say(f"{path}: using the averaged weights, {key}; weights=live takes any others")
     # torch's AveragedModel keeps its counter among the weights.
     return {str(name): value for name, value in found.items() if name != "n_averaged"}
 
 
 def _recognised(path: Path, tensors: Mapping[str, Tensor], origin: Origin) -> ModelConfig:
-    if "Mixed_7c.branch_pool.conv.weight" in map(_without_wrappers, tensors):
+    if any(name.endswith("Mixed_7c.branch_pool.conv.weight") for name in tensors):
         return INCEPTION_V3
     if origin.arch:
         name = origin.arch.partition(".")[0]
@@ -115,11 +121,18 @@ def _unwrapped(tensors: Mapping[str, Tensor], model: ModelConfig) -> dict[str, T
     """Under the network's own names, in which `module` may be an ordinary layer."""
     expected = meta_model(model, 2, with_aux=True).state_dict()
     own_names = {_without_wrappers(name): name for name in expected}
-    renamed = {}
-    for name, value in tensors.items():
-        bare = _without_wrappers(name)
-        renamed[name if name in expected else own_names.get(bare, bare)] = value
-    return renamed
+
+    def without_prefix(parts: int) -> dict[str, Tensor]:
+        names = (name.split(".", parts)[-1] for name in tensors)
+        bare = ((name, _without_wrappers(name)) for name in names)
+        own = (name if name in expected else own_names.get(key, key) for name, key in bare)
+        return dict(zip(own, tensors.values(), strict=True))
+
+    # A network inside another module, as Lightning has it, has one prefix on all its names.
+    levels = zip(*(name.split(".")[:-1] for name in tensors), strict=False)
+    shared = len(list(takewhile(lambda parts: len(set(parts)) == 1, levels)))
+    readings = map(without_prefix, range(shared + 1))
+    return max(readings, key=lambda reading: len(reading.keys() & expected.keys()))
 
 
 def _class_count(model: ModelConfig, tensors: Mapping[str, Tensor]) -> int:

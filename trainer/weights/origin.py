@@ -3,7 +3,7 @@
 import argparse
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from trainer.system.console import say
 from trainer.system.errors import UserError
 
 TIMM_CONFIG = "config.json"
+_NAME_KEYS = ("class_to_idx", "idx_to_class", "classes", "class_names", "label_names", "labels")
 _PREPROCESSING_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
 
 
@@ -32,9 +33,13 @@ class Origin:
 def origin_of(path: Path, contents: Mapping[str, Any]) -> Origin:
     """A checkpoint that names its network speaks for itself; a folder may hold several."""
     origin = _from_checkpoint(contents)
-    if origin.arch is None and path.with_name(TIMM_CONFIG).is_file():
-        path = path.with_name(TIMM_CONFIG)
-        origin = _from_timm_config(path) or origin
+    beside = path.with_name(TIMM_CONFIG)
+    config = _read_config(beside) if beside.is_file() else {}
+    classes = _class_names(contents) or _class_names(config)
+    if origin.arch is None and isinstance(config.get("architecture"), str):
+        path, origin = beside, _from_timm_config(config)
+        classes = classes or _class_names(config.get("pretrained_cfg", {}))
+    origin = replace(origin, classes=classes)
     for key in ("input_size", "mean", "std"):
         values = origin.preprocessing.get(key, [1])
         if not _is_per_channel(values) or (key != "mean" and min(values) <= 0):
@@ -78,19 +83,32 @@ def _from_checkpoint(contents: Mapping[str, Any]) -> Origin:
     )
 
 
-def _from_timm_config(path: Path) -> Origin | None:
-    """None for the file of another library, which uses the same name."""
+def _read_config(path: Path) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
     except ValueError as error:
         say(f"ignoring {path}, which is not valid JSON: {error}")
-        return None
-    if not isinstance(config, dict) or not isinstance(config.get("architecture"), str):
-        return None
+        return {}
+    return config if isinstance(config, dict) else {}
+
+
+def _class_names(described: Mapping[str, Any]) -> list[str]:
+    """In the order of the outputs, from a list or from a map in either direction."""
+    for key in _NAME_KEYS:
+        names = described.get(key)
+        if isinstance(names, dict):
+            if all(isinstance(number, int) for number in names.values()):
+                names = {number: name for name, number in names.items()}
+            by_number = {str(number): name for number, name in names.items()}
+            in_order = (by_number.get(str(number)) for number in range(len(names)))
+            names = [name for name in in_order if name is not None]
+        if isinstance(names, list | tuple) and names:
+            return [str(name) for name in names]
+    return []
+
+
+def _from_timm_config(config: Mapping[str, Any]) -> Origin:
     described = config.get("pretrained_cfg", config)  # older files are flat
-    names = config.get("label_names") or config.get("labels") or described.get("label_names") or []
-    if isinstance(names, dict):
-        names = [names[number] for number in sorted(names, key=int)]
     options = dict(config.get("model_args") or {})
     if "global_pool" in config:
         options["global_pool"] = config["global_pool"]
@@ -98,6 +116,5 @@ def _from_timm_config(path: Path) -> Origin | None:
         arch=config["architecture"],
         is_timm=True,
         options=options,
-        classes=[str(name) for name in names],
         preprocessing={key: described[key] for key in _PREPROCESSING_KEYS if described.get(key)},
     )

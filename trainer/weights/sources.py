@@ -23,14 +23,21 @@ from trainer.weights.pretrained import pretrained
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-def read_weights(reference: str, model: ModelConfig | None = None) -> Weights:
-    """`model` describes weights from elsewhere. Our own files describe themselves."""
+def read_weights(
+    reference: str, model: ModelConfig | None = None, which: str = "averaged"
+) -> Weights:
+    """`model` describes weights from elsewhere, and `which` is the setting `weights`."""
+    if is_onnx(reference):
+        raise UserError(
+            f"{reference} is an ONNX file, which can only be scored and predict",
+            "give its run folder or a .safetensors export",
+        )
     if reference.startswith("pretrained:"):
         weights = pretrained(reference.removeprefix("pretrained:"))
+    elif (path := weights_file(reference)).suffix.lower() == ".safetensors":
+        weights = _from_safetensors(path, model)
     else:
-        path = weights_file(reference)
-        is_safetensors = path.suffix.lower() == ".safetensors"
-        weights = _from_safetensors(path, model) if is_safetensors else _from_torch(path, model)
+        weights = _from_torch(path, model, which)
     if weights.model.name not in MODELS.entries:
         raise UserError(
             f"{reference} needs the model '{weights.model.name}', which is not registered",
@@ -39,6 +46,10 @@ def read_weights(reference: str, model: ModelConfig | None = None) -> Weights:
     if model is None or weights.own_file:
         return weights
     return replace(weights, preprocessing=with_normalization(weights.preprocessing, model))
+
+
+def is_onnx(reference: str) -> bool:
+    return Path(reference).suffix.lower() == ".onnx"
 
 
 def weights_file(reference: str) -> Path:
@@ -71,14 +82,19 @@ def _from_safetensors(path: Path, model: ModelConfig | None) -> Weights:
     return foreign_weights(path, tensors, model)
 
 
-def _from_torch(path: Path, model: ModelConfig | None) -> Weights:
+def _from_torch(path: Path, model: ModelConfig | None, which: str) -> Weights:
     contents: Any = checkpoint.read_file(path)
     if not checkpoint.is_ours(contents):
-        return foreign_weights(path, contents, model)
+        return foreign_weights(path, contents, model, which)
     ours = checkpoint.parse(contents, path)
+    tensors = ours.model
+    if which == "live" and ours.config["average"]:
+        if not (ours.training and ours.training.live_model):
+            raise UserError(f"{path} has only the averaged weights", f"give {checkpoint.LAST}")
+        tensors = ours.training.live_model
     return Weights(
         from_dict(ModelConfig, ours.config["model"]),
-        ours.model,
+        tensors,
         ours.classes,
         Preprocessing.from_dict(ours.preprocessing),
         ours.held_out,

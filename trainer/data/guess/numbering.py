@@ -83,6 +83,14 @@ def named(
     return {label: names[int(label)] for label in index.classes}, source
 
 
+def listed_names(file: str, count: int) -> list[str]:
+    """The names of `count` outputs, in their order."""
+    names = _read_names(Tree(Path()), file, set(range(count)), whole=True).by_label
+    if len(set(names.values())) != count:
+        raise UserError(f"{file} has {len(set(names.values()))} names for the {count} outputs")
+    return [names[number] for number in sorted(names)]
+
+
 def _read_names(tree: Tree, path: str, numbers: set[int], whole: bool) -> Names:
     where, texts = tree.root / path, [line for _, line in read_lines(tree, path)]
     lines = [line.strip().rstrip(",;\t") for line in texts]
