@@ -27,7 +27,7 @@ OPTIMIZERS = ["sgd", "sgd_alexnet", "nesterov", "rmsprop", "adamw", "muon"]
 
 def plan_for(config, classes=5):
     config = replace(config, data=replace(config.data, crop=config.data.crop or 64))
-    config = with_rates(replace(config, batch_size=config.batch_size or 16), images=1000)
+    config = with_rates(replace(config, batch_size=config.batch_size or 16), 1000, {})
     preprocessing = Preprocessing.standard(config.data.crop, "imagenet")
     colour_axes = torch.eye(3) if config.augment.pca_noise else None
     return Plan(

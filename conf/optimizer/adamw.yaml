@@ -1,5 +1,5 @@
 name: adamw
-lr: auto # 0.001 at any batch_size; with init=, 0.001 or 0.0001 by network
+lr: auto # 0.001 at any batch_size; with init=, in proportion to the weights' size
 momentum: 0.9
 rho: 0.999
 eps: 1e-8

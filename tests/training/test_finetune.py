@@ -112,7 +112,7 @@ def test_a_torchvision_network_with_aux_heads_from_a_foreign_file(trainer, other
         "aux1.fc2",
         "aux2.fc2",
     }
-    assert len(saved["progress"]["history"][0]["train_aux_losses"]) == 2
+    assert len(saved["progress"]["history"][-1]["train_aux_losses"]) == 2
     torchvision.models.googlenet(num_classes=3, init_weights=False).load_state_dict(saved["model"])
 
 
@@ -121,9 +121,9 @@ def test_a_size_that_a_torchvision_network_cannot_take_is_refused(trainer, other
         trainer(*other_classes, "model=torchvision", "model.arch=alexnet", "data.crop=32")
 
 
-def tuning(*words):
+def tuning(*words, images=100_000):
     config, source = with_source(settings(*words))
-    return resolve(config, 100_000, source, Hardware(1, 1 << 36))
+    return resolve(config, images, source, Hardware(1, 1 << 36))
 
 
 def test_init_implies_its_network_and_that_networks_recipe():
@@ -150,21 +150,38 @@ def test_a_file_that_names_no_network_may_hold_the_default_one(finished_run):
 @pytest.mark.parametrize(
     ("arch", "words", "name", "lr"),
     [
-        ("test_resnet", [], "adamw", 1e-3),
-        ("test_vit", [], "adamw", 1e-4),
+        ("test_resnet", [], "adamw", 2e-4),
+        ("test_vit", [], "adamw", 2e-4),
         ("test_vit", ["freeze=true"], "adamw", 1e-3),
         ("test_vit", ["optimizer.lr=0.02"], "adamw", 0.02),
         ("test_resnet", ["optimizer=sgd"], "sgd", 0.05),
-        ("squeezenet1_1", [], "sgd", 0.05),
-        ("squeezenet1_1", ["optimizer=adamw"], "adamw", 1e-4),
+        ("squeezenet1_1", [], "adamw", 2e-4),
+        ("squeezenet1_1", ["optimizer.lr=0.02"], "sgd", 0.02),
+        ("squeezenet1_1", ["recipe=fast", "optimizer.muon_lr=0.01"], "muon", None),
     ],
 )
 def test_the_optimizer_suits_the_weights_unless_it_is_given(arch, words, name, lr):
     library = "timm" if arch.startswith("test") else "torchvision"
-    torch.save({"arch": arch, "state_dict": create_model(library, arch=arch).state_dict()}, "a.pth")
+    shapes = create_model(library, arch=arch).state_dict()
+    tensors = {key: torch.full_like(value, 0.04) for key, value in shapes.items()}
+    torch.save({"arch": arch, "state_dict": tensors}, "a.pth")
     config = tuning("init=a.pth", *words)
-    assert (config.model.name, config.model.arch) == (library, arch)
-    assert (config.optimizer.name, config.optimizer.lr) == (name, lr)
+    assert (config.model.name, config.model.arch, config.optimizer.name) == (library, arch, name)
+    assert lr in (None, config.optimizer.lr)
+
+
+def test_a_small_set_keeps_the_statistics_and_moves_early_layers_less(trainer, backbone, photos):
+    words = *SMALL, f"init={backbone}", f"data.root={photos}", "epochs=1", "batch_size=24"
+    trainer(*words, "optimizer.weight_decay=0", "output=run")
+    before, saved = load(backbone, "best.pt")["model"], load("run")
+    assert not [name for name in changed(before, saved["model"]) if "running" in name]
+
+    def moved(name):  # Adam's first step is its rate
+        return float((saved["model"][name] - before[name]).abs().max()) / saved["rate"]
+
+    assert (moved("body.0.weight"), moved("head.bias")) == pytest.approx((0.6**4, 1), rel=0.02)
+    for config in (tuning(*words), tuning(*words, "optimizer.lr=0.01", images=24)):
+        assert (config.freeze_batchnorm, config.optimizer.layer_decay) == (False, 1)
 
 
 def test_a_chosen_filter_is_used_for_scoring_too(trainer, photos):
@@ -180,4 +197,4 @@ def test_in_a_fine_tuning_sweep_one_job_that_uses_a_setting_is_enough(finished_r
     configs = compose("train", ["--multirun", *words, "optimizer=sgd,adamw"])
     assert [with_source(each)[0].optimizer.name for each in configs] == ["sgd", "adamw"]
     with pytest.raises(UserError, match="has no effect"):
-        with_source(settings(*words))
+        with_source(settings(*words, "optimizer=sgd"))

@@ -27,7 +27,8 @@ def _for_schedules(*names: str) -> dict[str, tuple[str, ...]]:
 class OptimizerConfig:
     name: str = setting("The update rule's name in the registry, which `optimizer=` sets.")
     lr: float | None = changeable(
-        "The peak learning rate. auto is the recipe's, scaled to batch_size, or AdamW's own.",
+        "The peak learning rate. auto is the recipe's, scaled to batch_size, or AdamW's own, "
+        "which follows the size of the weights of init=.",
         None,
         allowed=AT_LEAST_0,
         auto=True,

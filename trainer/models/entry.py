@@ -97,7 +97,3 @@ class ModelEntry(ABC):
 
     def build_tower(self, config: ModelConfig, classes: int, placement: Placement) -> nn.Module:
         raise UserError(f"model={config.name} cannot be split")
-
-    def prefers_adamw(self, config: ModelConfig, has_own_lr: bool) -> bool:
-        """Whether fine-tuning takes AdamW in place of the recipe's optimizer."""
-        return False

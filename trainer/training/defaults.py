@@ -1,20 +1,22 @@
-"""The rules for the batch size and the rates, when they are `auto`."""
+"""The rules for the batch size, the rates and fine-tuning, when they are `auto`."""
 
-from collections.abc import Collection
+import statistics
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import NamedTuple
-
-from torch import nn
+from typing import Any, NamedTuple
 
 from trainer.config.commands.train import TrainConfig
 from trainer.config.optimization import OptimizerConfig
-from trainer.models.build import meta_model
 
 # Trained weights need smaller steps than random ones.
 FINE_TUNING_LR_SCALE = 0.5
-# AdamW's rates. Trained attention bears smaller steps than convolutions under BatchNorm do.
 ADAMW_LR = 1e-3
-TRAINED_TRANSFORMER_LR = 1e-4
+# AdamW moves each weight by about its rate, and published weights differ tenfold in size. So for
+# trained weights the rate is this share of their typical size.
+ADAMW_SHARE_OF_WEIGHTS = 0.005
+# Below this many images, published weights beat any training from scratch, and are easily harmed.
+SMALL_SET = 10_000
+SMALL_SET_LAYER_DECAY = 0.6
 # For a small set the recipe's batch is halved until an epoch has this many steps.
 STEPS_PER_EPOCH = 40
 # Below this BatchNorm's statistics are too noisy, and a step wastes the hardware.
@@ -50,18 +52,32 @@ def automatic_batch(config: TrainConfig, images: int, hardware: Hardware) -> int
 
 
 def with_fine_tuning(config: TrainConfig, images: int) -> TrainConfig:
+    """On a small set, the statistics of `init=` stay and its early layers move less.
+
+    Both were chosen together with AdamW's rate, and another rate may diverge under them.
+    """
+    has_our_rate = config.optimizer.name == "adamw" and config.is_auto("optimizer.lr")
+    if not config.init or config.freeze or not has_our_rate or images >= SMALL_SET:
+        return config
+    if config.is_auto("freeze_batchnorm"):
+        config = replace(config, freeze_batchnorm=True)
+    if config.is_auto("optimizer.layer_decay"):
+        optimizer = replace(config.optimizer, layer_decay=SMALL_SET_LAYER_DECAY)
+        config = replace(config, optimizer=optimizer)
     return config
 
 
-def with_rates(config: TrainConfig, images: int, keys: Collection[str] = RATES) -> TrainConfig:
-    """With those of `keys` worked out that are `auto`. The batch size has been."""
+def with_rates(
+    config: TrainConfig, images: int, trained: Mapping[str, Any], keys: Collection[str] = RATES
+) -> TrainConfig:
+    """With those of `keys` worked out that are `auto`. `trained` is what `init=` holds."""
 
     def is_wanted(key: str) -> bool:
         return key in keys and config.is_auto(key)
 
     optimizer = config.optimizer
     if is_wanted("optimizer.lr"):
-        optimizer = replace(optimizer, lr=_lr(config))
+        optimizer = replace(optimizer, lr=_lr(config, trained))
     if optimizer.name == "muon" and is_wanted("optimizer.muon_lr"):
         scale = FINE_TUNING_MUON_SCALE if config.init else 1
         optimizer = replace(optimizer, muon_lr=OptimizerConfig.muon_lr * scale)
@@ -70,22 +86,24 @@ def with_rates(config: TrainConfig, images: int, keys: Collection[str] = RATES) 
     return replace(config, optimizer=optimizer)
 
 
-def _lr(config: TrainConfig) -> float:
+def _lr(config: TrainConfig, trained: Mapping[str, Any]) -> float:
     # The recipes' rates are SGD's, and Adam's steps do not grow with the batch as SGD's do.
     if config.optimizer.name == "adamw":
         # Under `freeze` only a new head learns, and no trained weights can be harmed.
-        is_delicate = config.init and not config.freeze and not _is_convolutional(config)
-        return TRAINED_TRANSFORMER_LR if is_delicate else ADAMW_LR
+        if config.freeze or not config.init:
+            return ADAMW_LR
+        return float(f"{ADAMW_SHARE_OF_WEIGHTS * _typical_size(trained):.2g}")
     lr = config.recipe.lr * config.batch / config.recipe.batch_size
     if config.recipe.largest_lr:
         lr = min(lr, config.recipe.largest_lr)
     return lr * FINE_TUNING_LR_SCALE if config.init else lr
 
 
-def _is_convolutional(config: TrainConfig) -> bool:
-    layers = list(meta_model(config.model, 2, with_aux=False).modules())
-    has_attention = any("Attention" in type(layer).__name__ for layer in layers)
-    return any(isinstance(layer, nn.BatchNorm2d) for layer in layers) and not has_attention
+def _typical_size(tensors: Mapping[str, Any]) -> float:
+    """The median over the layers of their weights' root mean square."""
+    weights = (each for name, each in tensors.items() if name.endswith("weight") and each.ndim > 1)
+    sizes = [float(each.float().square().mean().sqrt()) for each in weights if each.any()]
+    return statistics.median(sizes or [ADAMW_LR / ADAMW_SHARE_OF_WEIGHTS])
 
 
 def _muon_decay(config: TrainConfig, muon_lr: float, images: int) -> float:

@@ -20,6 +20,8 @@ from trainer.weights.sources import read_weights
 
 Config = TypeVar("Config", bound=TrainConfig)
 
+# Of an image, in a crop. Trained weights need less variety, and a small crop may miss the class.
+SMALLEST_AREA = 0.5
 # Weights made under other values of these would load, and compute something else.
 _UNSEEN_IN_TENSORS = ("activation", "norm", "lrn_alpha", "pool", "pool_overlap")
 # These belong to a run rather than to its weights, so they are not inherited.
@@ -44,8 +46,13 @@ def with_source(config: Config) -> tuple[Config, Weights | None]:
         # Fine-tuning starts at the source's test crop, which would grow with each generation.
         "augment.test_scale": 1.0,
     }
+    if "recipe" not in asked:
+        implied["augment.min_area"] = SMALLEST_AREA
     has_own_lr = not config.is_auto("optimizer.lr") or "recipe.lr" in asked
-    if MODELS[model.name].prefers_adamw(model, has_own_lr) and not asked & _SGD_KEYS:
+    # A rate that the user gives is the recipe's optimizer's, but timm's networks know only AdamW.
+    keeps_recipes = has_own_lr or config.request.choices.get("recipe") == "paper"
+    keeps_recipes = keeps_recipes or (config.optimizer.name == "muon" and bool(asked & _MUON_KEYS))
+    if (model.name == "timm" or not keeps_recipes) and not asked & _SGD_KEYS:
         implied["optimizer"] = "adamw"
     elif config.optimizer.name == "muon" and not asked & _MUON_KEYS:
         implied["optimizer"] = "nesterov"  # a recipe's Muon is for training from scratch

@@ -2,11 +2,10 @@
 
 from trainer.data.loading.source import BatchSource
 from trainer.system.console import say
+from trainer.training.defaults import SMALL_SET
 from trainer.training.setup import PreparedRun
 from trainer.training.stepper import Stepper
 
-# Below this many images, published weights beat any training from scratch.
-SMALL_SET = 10_000
 # A set is lopsided when its largest class has this many times the images of its smallest.
 LOPSIDED = 5
 _FROM_THE_WEIGHTS = ("model", "data.crop", "epochs")

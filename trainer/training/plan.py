@@ -75,7 +75,8 @@ def resolve(
     """The settings with a value for each `auto`, but for `accumulate`, which a card decides."""
     config = with_possible_crops(with_sizes(config, source))
     batch = config.batch_size or automatic_batch(config, images, hardware)
-    return with_rates(with_fine_tuning(replace(config, batch_size=batch), images), images)
+    config = with_fine_tuning(replace(config, batch_size=batch), images)
+    return with_rates(config, images, source.tensors if source else {})
 
 
 def with_sizes(config: Config, source: Weights | None) -> Config:

@@ -23,7 +23,7 @@ from trainer.system.errors import UserError
 from trainer.system.registry import REGISTRIES
 from trainer.training.defaults import RATES, with_rates
 from trainer.training.state import Progress
-from trainer.weights.checkpoint import Checkpoint
+from trainer.weights.checkpoint import Checkpoint, Tensors
 
 # The data is compared by its images, and not by the option that finds them.
 _GROUPS = [group for group in GROUPS if group != "data"]
@@ -81,14 +81,16 @@ def merged(asked: TrainConfig, stored: TrainConfig) -> TrainConfig:
     return replace(from_dict(TrainConfig, nested(values)), request=request)
 
 
-def with_new_rates(config: TrainConfig, stored: TrainConfig, images: int) -> TrainConfig:
+def with_new_rates(
+    config: TrainConfig, stored: TrainConfig, images: int, tensors: Tensors
+) -> TrainConfig:
     """An `auto` rate is worked out again only when what it follows has changed."""
     keys = {key for key in RATES if not stored.is_auto(key)}
     if config.recipe != stored.recipe:
         keys.add("optimizer.lr")
     if config.epochs > stored.epochs:
         keys.add("optimizer.muon_decay")
-    return with_rates(config, images, keys)
+    return with_rates(config, images, tensors, keys)
 
 
 def refuse_another_experiment(config: TrainConfig, asked: TrainConfig, saved: Checkpoint) -> None:

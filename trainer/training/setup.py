@@ -167,7 +167,7 @@ def _resumed_run(asked: TrainConfig, saved: Checkpoint) -> tuple[PreparedRun, La
     )
     record = resumable_record(data, config.data, folder)
     splits = _checked_splits(config, launcher.mesh, record)
-    config = resume.with_new_rates(config, stored, len(splits.train))
+    config = resume.with_new_rates(config, stored, len(splits.train), saved.model)
     changes = resume.allowed_changes(config, asked, saved, hardware)
     preprocessing = Preprocessing.from_dict(saved.preprocessing)
     plan = Plan.for_images(config, splits.train, preprocessing, saved.training.colour_axes)

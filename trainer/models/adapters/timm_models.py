@@ -166,9 +166,6 @@ class TimmModel(ModelEntry):
     def first_layer(self, config: ModelConfig) -> str | None:
         return _first(metadata(config.arch)["first_conv"])
 
-    def prefers_adamw(self, config: ModelConfig, has_own_lr: bool) -> bool:
-        return True
-
 
 def _first(names: str | tuple[str, ...] | None) -> str | None:
     """timm lists several layers for a network with two heads or two stems."""

@@ -97,11 +97,6 @@ class TorchvisionModel(ModelEntry):
         normalize = "symmetric" if config.arch in WITH_AUX_HEADS else "imagenet"
         return Preprocessing.standard(config.size, normalize)
 
-    def prefers_adamw(self, config: ModelConfig, has_own_lr: bool) -> bool:
-        # torchvision trained these with AdamW. A user's own rate is SGD's, as for all the others.
-        is_modern = str(config.arch).startswith(("vit_", "swin_", "maxvit_", "convnext_"))
-        return is_modern and not has_own_lr
-
 
 def _patch_size(config: ModelConfig) -> int:
     return int(str(config.arch).rpartition("_")[2])
