@@ -53,6 +53,10 @@ TWO_READINGS = {
         ["{docs,memes,selfies}/{0..1}.jpg"],
         ["train memes=2 selfies=2", "train docs=2 memes=2 selfies=2"],
     ),
+    "the classes again, with other files": (
+        ["{a,b}/{0..2}.jpg", "mixed/{a,b}/9.jpg"],
+        [AB, "train a=1 b=1", "train a=3 b=3 mixed=2"],
+    ),
     "masks by extension": (["{a,b}/{0..2}.jpg", "mask:{a,b}/{0..2}.png"], [AB, "train a=6 b=6"]),
     "masks by suffix": (
         ["{a,b}/x ({0..2}).png", "mask:{a,b}/x ({0..2})_mask.png", "mask:a/x (0)_mask_1.png"],

@@ -222,6 +222,32 @@ def test_classes_with_only_subfolders_say_how_to_take_those(root):
     assert counts(found(root, train=root, label_column=2)) == "train lab=1 manx=1 pug=1 rex=1"
 
 
+@pytest.mark.parametrize(
+    ("extra", "whole"),
+    [("test/0.jpg", "test=1"), ("pred/0.jpg", "pred=1"), ("copy/{a,b}/0.jpg", "copy=2")],
+)
+def test_a_folder_that_is_set_aside_is_counted_and_can_be_a_class(root, extra, whole):
+    [line] = found(build(root, "{a,b}/{0..2}.jpg", extra)).unused
+    assert re.search(rf"/: \d images?; .*data.train={root} makes it a class", line)
+    assert counts(found(root, train=root)) == f"{AB} {whole}"
+
+
+def test_several_folders_that_are_named_for_one_split_are_classes(root):
+    build(root, "{control,placebo,test_1,test_2}/0.jpg")
+    assert counts(found(root)) == "train control=1 placebo=1 test_1=1 test_2=1"
+
+
+def test_a_predator_is_no_folder_of_predictions(root):
+    build(root, "{predator,prey}/0.jpg", "train/{steam,tram}/0.jpg")
+    assert after_each_advice(root)[0] == "train predator=1 prey=1 train=2"
+
+
+def test_the_parts_of_a_split_say_how_to_make_them_classes(root):
+    build(root, "train/part_{1,2}/{top,side}/0.jpg")
+    assert "data.label_column=1" in " ".join(found(root).notes)
+    assert counts(found(root, train=root / "train", label_column=1)) == "train part_1=2 part_2=2"
+
+
 def labelled(dataset):
     return {
         split: [

@@ -29,7 +29,7 @@ from trainer.system.errors import UserError
 from trainer.system.files import atomic_write, cache_folder
 
 # Raise this when the guess or the form of an entry changes.
-CACHE_VERSION = 6
+CACHE_VERSION = 7
 
 
 class Scanner:

@@ -61,10 +61,13 @@ def class_folders(context: Context, holder: str, **options: Any) -> SplitSpec:
     depth = len(holder.split("/")) if holder else 0
     start = depth + context.lead.depth - 1
     levels = [start, start + 1]
-    if start == depth and under_initials(context, paths):
+    is_guessed = start == depth and context.data.label_column != "1"
+    if is_guessed and under_initials(context, paths):
         levels = [depth + 1, None]  # type: ignore[list-item]
-    elif start == depth and words.split_of(holder) and _are_parts(context, paths):
+    elif is_guessed and words.split_of(holder) and _are_parts(context, paths):
         levels = [depth + 1, depth + 2]
+        top = f"data.train={context.tree.root / holder} data.label_column=1"
+        context.notes.append(f"the folders in {holder} are parts of it; {top} makes them classes")
     if skip := sorted(path for path in context.taken if os.path.dirname(path) == holder != path):
         options["skip"] = skip
     return context.spec("folders", [holder], levels=levels, **options)

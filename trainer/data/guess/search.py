@@ -11,6 +11,7 @@ Where something suggests a second reading, it asks.
 
 import os
 import zipfile
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -109,7 +110,7 @@ def _check_lone_training(context: Context, folder: str, found: Description) -> N
     rivals = [
         path
         for path in folders.with_images(context, folder)
-        if not (words.split_of(path) or words.is_doubtful(path) or "pred" in path.lower())
+        if not (words.split_of(path) or words.is_doubtful(path) or words.unlabelled_split(path))
     ]
     if len(rivals) > 1 or any(folders.kinds_inside(context, path) for path in rivals):
         raise Question(
@@ -156,31 +157,45 @@ def _unnamed(context: Context, folder: str) -> Description:
 
 
 def _entries(context: Context, folder: str) -> list[str]:
-    """The subfolders that hold data, but for a split without labels and a second copy."""
+    """The subfolders that hold data, but for splits without labels and a second copy."""
     entries = folders.with_images(context, folder)
     if len(entries) < 2:
         inside = context.subfolders(folder)
         entries = [path for path in inside if path in entries or _has_archives(context, path)]
-    flat = [
-        path
-        for path in entries
-        if words.names_unlabelled_split(path) and folders.is_flat(context, path)
-    ]
+    advice = f"data.train={context.tree.root / folder} makes it a class"
+    aside = dict.fromkeys(_unlabelled_splits(context, entries), "it is a split without labels")
+    rest = [path for path in entries if path not in aside]
+    for path in _repeating(context, rest):
+        if _file_names(context, path, [path]) <= _file_names(context, folder, {*rest} - {path}):
+            aside[path] = "it repeats the files of the classes beside it"
+    context.reasons |= {path: f"{reason}; {advice}" for path, reason in aside.items()}
+    context.taken.update(aside)
+    return [path for path in entries if path not in aside]
+
+
+def _unlabelled_splits(context: Context, entries: list[str]) -> list[str]:
+    """The flat folders that are named as splits, if a labelled set lies beside them."""
+    named = [path for path in entries if words.unlabelled_split(path)]
+    flat = [path for path in named if folders.is_flat(context, path)]
     rest = [path for path in entries if path not in flat]
     # Beside a flat train/, the labels of both may be missing.
     has_training = any(words.split_of(path) == "train" and not words.subject(path) for path in rest)
-    aside = {}
     is_set = len(rest) > 1 or any(not folders.is_flat(context, path) for path in rest)
-    if is_set and not has_training:
-        advice = f"data.train={context.tree.root / folder} makes it a class"
-        aside = dict.fromkeys(flat, f"it looks like a split without labels; {advice}")
-    for path in rest if len(rest) > 2 else ():
-        inner = context.tree.children(path).folders
-        if len(inner) == len(rest) - 1 and {*inner, words.stem(path)} == set(map(words.stem, rest)):
-            aside[path] = "it repeats the classes beside it"
-    context.reasons |= aside
-    context.taken.update(aside)
-    return [path for path in entries if path not in aside]
+    # test_1/ and test_2/ cannot both be the test split.
+    are_distinct = len(set(map(words.unlabelled_split, flat))) == len(flat)
+    return flat if is_set and are_distinct and not has_training else []
+
+
+def _repeating(context: Context, entries: list[str]) -> list[str]:
+    """The entries whose subfolders are named as all the other entries are."""
+    stems = set(map(words.stem, entries))
+    inner = {path: set(context.tree.children(path).folders) for path in entries}
+    sized = [path for path in entries if len(inner[path]) == len(entries) - 1 > 1]
+    return [path for path in sized if inner[path] | {words.stem(path)} == stems]
+
+
+def _file_names(context: Context, top: str, places: Iterable[str]) -> set[str]:
+    return {path[len(top) :].lstrip("/") for at in places for path in context.tree.images(at)}
 
 
 def _has_archives(context: Context, folder: str) -> bool:
@@ -198,7 +213,7 @@ def _doubt(context: Context, folder: str, entries: list[str]) -> str | None:
     if sum(map(len, subjects)) > len(set().union(*subjects)):
         splits = some(list(filter(words.split_of, entries)))
         return f"{where} has the splits {splits}, but no class folders or label file for them"
-    if listed := list(filter(words.is_doubtful, entries)):
+    if listed := _doubtful(context, entries):
         return f"{some(listed)} in {where} may be a class, or something else"
     holds_set = any(
         not tree.children(path).images
@@ -214,6 +229,10 @@ def _doubt(context: Context, folder: str, entries: list[str]) -> str | None:
     if any(_may_label_images(context, path, entries) for path in _unread(context, folder)):
         return f"{where} has a label file that was not read"
     return None
+
+
+def _doubtful(context: Context, entries: list[str]) -> list[str]:
+    return list(filter(words.is_doubtful, entries)) or _repeating(context, entries)
 
 
 def _unread(context: Context, folder: str) -> list[str]:
@@ -234,7 +253,7 @@ def _may_label_images(context: Context, path: str, classes: list[str]) -> bool:
 
 def _answers(context: Context, folder: str, entries: list[str]) -> list[Answer]:
     as_classes = context.answer("train", folder)
-    listed = list(filter(words.is_doubtful, entries))
+    listed = _doubtful(context, entries)
     nested = [path for path in entries if not folders.is_flat(context, path)]
     answers = [context.excluding(listed)] if 0 < len(listed) < len(entries) else []
     flat = [path for path in entries if words.split_of(path) == "train" or words.is_container(path)]

@@ -31,6 +31,7 @@ _LABELS = _any_of(
     "label labels imagelabels metadata annotation annotations classes truth groundtruth gt"
 )
 _MASKS = _any_of("mask masks trimap trimaps segmentation segmentations annotations gt truth")
+_UNLABELLED = {"unlabeled": "unlabelled", "unlabelled": "unlabelled", "pred": "pred"}
 # The short list. Among class folders, such a name raises a question.
 _DOUBTFUL = _CONTAINER | _any_of(
     "doc docs documentation src scripts notebooks assets figs figures plots example examples "
@@ -101,13 +102,12 @@ def subject(name: str) -> tuple[str, ...]:
     return tuple(word for word in qualifiers(name) if word not in _FILLERS and not word.isdecimal())
 
 
-def names_unlabelled_split(name: str) -> bool:
-    """If the folder is flat. `valid`, `Dev` and `evaluation` may well be the names of classes."""
+def unlabelled_split(name: str) -> str | None:
+    """The split that a flat folder's name stands for. `valid` and `Dev` may well be classes."""
     if subject(name):
-        return subject(name) in (("unlabeled",), ("unlabelled",), ("pred",))
-    return split_of(name) in ("val", "test") and {"valid", "dev", "eval", "evaluation"}.isdisjoint(
-        words(name)
-    )
+        return _UNLABELLED.get(" ".join(subject(name)))
+    is_plain = {"valid", "dev", "eval", "evaluation"}.isdisjoint(words(name))
+    return split_of(name) if is_plain and split_of(name) != "train" else None
 
 
 def _consists_of(name: str, known: frozenset[str]) -> bool:
