@@ -25,11 +25,12 @@ from trainer.data.readers.reading import omitting, read
 from trainer.data.readers.spec import Description, description_from
 from trainer.data.readers.tree import Trees
 from trainer.data.storage import SETTLE_NANOSECONDS, Stamp, stamp
+from trainer.data.suffixes import named_with
 from trainer.system.errors import UserError
 from trainer.system.files import atomic_write, cache_folder
 
 # Raise this when the guess or the form of an entry changes.
-CACHE_VERSION = 7
+CACHE_VERSION = 8
 
 
 class Scanner:
@@ -37,6 +38,7 @@ class Scanner:
         self.root = root
         self.data = data
         self.trees = Trees()
+        self._read: dict[Path, tuple[Index, list[str]]] = {}
         self._started = time.time_ns()
         self._paths = given_paths(data) | ({"root": root} if root else {})
 
@@ -56,22 +58,27 @@ class Scanner:
     def read(self, description: Description, split: str) -> tuple[Index, list[str]]:
         """The split with its labels as they are written, and the patterns of any masks in it."""
         spec = description[split]
-        needed = [
-            replace(description[name], classes={}, omitted=[]) for name in (split, *spec.without)
-        ]
-        path = self._entry(list(map(asdict, needed)), ".npz")
+        specs = (description[name] for name in (split, *spec.without))
+        path = self._entry([asdict(replace(one, classes={}, omitted=[])) for one in specs], ".npz")
+        if path not in self._read:
+            self._read[path] = self._indexed(description, split, path)
+        index, masks = self._read[path]
+        return omitting(index, set(spec.omitted)), masks
+
+    def _indexed(self, description: Description, split: str, path: Path) -> tuple[Index, list[str]]:
+        spec = description[split]
         try:
-            index, (heic_row, masks, stamps) = Index.load(path, Path(spec.root))
+            index, (heic_rows, masks, stamps) = Index.load(path, Path(spec.root))
         except UserError:
             stamps = None
         if stamps is None or not _are_current(stamps):
             index = read(self.trees, description, split)
             masks = mask_patterns(self.trees.of(spec), spec)
-            heic_row = _first_heic(index)
-            self._save(path, lambda file: index.save(file, [heic_row, masks, self.trees.stamps]))
-        if heic_row is not None and not heic_available():
-            raise UserError(f"{index.path(heic_row)}: {HEIC_ADVICE}")
-        return omitting(index, set(spec.omitted)), masks
+            heic_rows = np.flatnonzero(named_with(index, HEIC_SUFFIXES))[:1].tolist()
+            self._save(path, lambda file: index.save(file, [heic_rows, masks, self.trees.stamps]))
+        if heic_rows and not heic_available():
+            raise UserError(f"{index.path(heic_rows[0])}: {HEIC_ADVICE}")
+        return index, masks
 
     def _entry(self, key: object, suffix: str) -> Path:
         # Stamps and messages keep the paths as they were typed.
@@ -90,12 +97,3 @@ class Scanner:
 
 def _are_current(stamps: dict[str, Stamp]) -> bool:
     return all(stamp(path) == before for path, before in stamps.items())
-
-
-def _first_heic(index: Index) -> int | None:
-    """Few other suffixes end as these do, so the last letter rules most names out at once."""
-    last = index.text[index.table["name_at"] + index.table["name_size"] - 1]
-    letters = b"".join(suffix[-1:].encode() for suffix in HEIC_SUFFIXES)
-    rows = np.flatnonzero(np.isin(last, list(letters + letters.upper())))
-    found = zip(rows.tolist(), index.names(rows), strict=True)
-    return next((row for row, name in found if name.lower().endswith(HEIC_SUFFIXES)), None)

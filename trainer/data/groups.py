@@ -38,19 +38,20 @@ def find_groups(index: Index, setting: str, decoding: Decoding | None) -> Groups
     kinds: dict[str, Rows] = {}
     lines = []
     if setting != "none":
-        names = index.names()
         if b".rf." in index.text.tobytes():
-            sources = [match[1] if (match := _ROBOFLOW.search(name)) else "" for name in names]
+            matches = map(_ROBOFLOW.search, index.names())
+            sources = [match[1] if match else "" for match in matches]
             kinds["are Roboflow's copies of one photo"] = first_rows(_keys(sources))
-        folders = [name.rpartition("/")[0] for name in names]
-        inside, fewest = _subfolders(index, folders)
-        if setting == "folder" or fewest >= FEWEST_SUBFOLDERS:
-            subfolders = [
-                inside[place] for place in zip(index.labels.tolist(), folders, strict=True)
-            ]
-            kinds["share a subfolder"] = first_rows(_keys(subfolders))
-        elif fewest > 1:
-            lines.append("groups: data.group=folder would keep each subfolder of a class together")
+        # Every class must have subfolders, so one class can spare a look at all the names.
+        sample = index.select(index.labels == index.labels[0])
+        if setting == "folder" or _subfolders(sample)[1] > 1:
+            subfolders, fewest = _subfolders(index)
+            if setting == "folder" or fewest >= FEWEST_SUBFOLDERS:
+                kinds["share a subfolder"] = first_rows(_keys(subfolders))
+            elif fewest > 1:
+                lines.append(
+                    "groups: data.group=folder would keep each subfolder of a class together"
+                )
         if index.subjects is not None:
             kinds["share a patient, a video or the like"] = first_rows(index.subjects)
     if setting != "none" and decoding:
@@ -98,13 +99,15 @@ def _keys(names: list[str]) -> Contents:
     return hash_names(names) * np.array(list(map(bool, names)))
 
 
-def _subfolders(index: Index, folders: list[str]) -> tuple[dict[tuple[int, str], str], int]:
-    """A label and a folder -> its subfolder of the class, or ""; and the fewest that a class has.
+def _subfolders(index: Index) -> tuple[list[str], int]:
+    """Each image's subfolder of its class, or ""; and the fewest subfolders that a class has.
 
     Subfolders of one name count as one, since a patient may have images in two classes.
     """
+    folders = (name.rpartition("/")[0] for name in index.names())
+    places = list(zip(index.labels.tolist(), folders, strict=True))
     by_class = defaultdict(list)
-    for label, folder in set(zip(index.labels.tolist(), folders, strict=True)):
+    for label, folder in set(places):
         by_class[label].append(folder)
     inside: dict[tuple[int, str], str] = {}
     counts = []
@@ -117,11 +120,9 @@ def _subfolders(index: Index, folders: list[str]) -> tuple[dict[tuple[int, str],
         inside |= found
         counts.append(len(set(found.values()) - {""}))
     # Shards, and the folders that a label file's classes share, say nothing of the subject.
-    is_shared = len({folder for _, folder in inside}) < len(inside) or index.storage in (
-        "tar",
-        "parquet",
-    )
-    return inside, 0 if is_shared else min(counts)
+    is_shared = len({folder for _, folder in inside}) < len(inside)
+    says_nothing = is_shared or index.storage in ("tar", "parquet")
+    return [inside[place] for place in places], 0 if says_nothing else min(counts)
 
 
 def _describe(kinds: dict[str, Rows]) -> Iterator[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from trainer.data.codecs.decode import FULL_RANGE, Unreadable, deep_samples
 from trainer.data.index import Index, Rows
 from trainer.data.storage import read
+from trainer.data.suffixes import named_with
 
 # Files are measured until their bytes and decoded samples pass the budget, within these counts.
 FEWEST_FILES = 32
@@ -56,7 +57,7 @@ def _peak_without_stuck_pixels(samples: np.ndarray) -> int:
 
 def rows_to_measure(train: Index) -> Rows:
     """Those not named as JPEGs, which have 8 bits. Classes take turns, so a rare one is seen."""
-    rows = np.flatnonzero(~_named_as_jpeg(train))
+    rows = np.flatnonzero(~named_with(train, (".jpg", ".jpeg")))
     if train.storage == "parquet":
         runs = np.array_split(rows, PARQUET_RUNS)
         return np.concatenate([run[: MOST_FILES // PARQUET_RUNS] for run in runs])
@@ -65,14 +66,3 @@ def rows_to_measure(train: Index) -> Rows:
     labels = train.labels[rows]
     turns = np.arange(len(rows)) - np.searchsorted(labels, labels)
     return rows[np.argsort(turns, kind="stable")[:MOST_FILES]]
-
-
-def _named_as_jpeg(train: Index) -> np.ndarray:
-    """By the last two letters alone, which takes milliseconds for a million names."""
-    if len(train.text) < 2:
-        return np.zeros(len(train), bool)
-    ends = train.table["name_at"] + train.table["name_size"]
-    lower_case = 0x20
-    last = train.text[ends - 1] | lower_case
-    before = train.text[ends - 2] | lower_case
-    return (last == ord("g")) & ((before == ord("p")) | (before == ord("e")))

@@ -3,6 +3,7 @@
 import os
 import re
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from trainer.data.guess import folders, words
@@ -82,16 +83,16 @@ def open_listing(context: Context, scope: str, path: str, split: str | None) -> 
     if is_named or tree.count(scope, SEARCHED_IMAGES) < SEARCHED_IMAGES:
         locators.append(Locator(tree, **places))
     shape = find_shape(tree.root / path, lines, locators, data.image_column)
-    del lines  # A large file is parsed again, and must not be held twice.
     if shape is None:
         return None
     try:
-        listing = Listing(context, path, split, shape | places)
+        table.read_table(tree, path, shape | places, lines)
     except UserError as error:
         # Without the file, its labels or its validation rows would be lost.
         if is_named or any(map(is_split_header, shape["header"])):
             raise Question(str(error), [context.excluding([path])], repair="mend it") from None
         raise
+    listing = Listing(context, path, split, shape | places)
     return listing if listing.folders else None
 
 
@@ -135,7 +136,7 @@ class Listing:
         self.path = path
         self.split = split
         self.table = table.read_table(context.tree, path, options)
-        self.folders = {image.rpartition("/")[0] for image in self.table.paths if image}
+        self.folders = set(compress(self.table.folders, self.table.paths))
         self.options: Options = options | {"levels": folders.class_levels(self.folders)}
         where, cells = context.tree.root / path, self.table.columns.__getitem__
         self.columns = Columns(where, options["header"], cells, [options["image"]])
@@ -170,8 +171,12 @@ class Listing:
                 return "prefix"  # As in Oxford Pets, a column numbers the files' names.
         return columns.label(self.context.data, folders=self.folder_classes)
 
+    @cached_property
+    def labels(self) -> list[str]:
+        return self._labels(self.label) if self.label else []
+
     def has_labels(self) -> bool:
-        return bool(self.label) and not all(map(is_missing, set(self._labels(self.label))))
+        return not all(map(is_missing, self.labels))
 
     def declares_labels(self) -> bool:
         return bool(self.columns.headed(LABEL) or self.columns.one_hot)
@@ -183,17 +188,14 @@ class Listing:
             bool(self.context.data.label_column) or is_named_for_labels(self.path) or is_headed_so
         )
 
-    def labels_repeat(self) -> bool:
-        """Sizes, checksums and the names of numbered classes hardly do."""
-        labels = self._labels(self.label)
-        return len(set(labels)) <= 0.8 * len(labels)
-
     def contradicts_folders(self) -> bool:
         if not self.columns.headed(LABEL) and self.columns.agreeing(self.folder_classes):
             return False
-        if not self.has_labels() or not (self.declares_labels() or self.labels_repeat()):
-            return False
-        return not same_groups(self._labels(self.label), self.folder_classes)
+        # Sizes, checksums and the names of numbered classes hardly repeat.
+        are_labels = self.declares_labels() or len(set(self.labels)) <= 0.8 * len(self.labels)
+        return (
+            self.has_labels() and are_labels and not same_groups(self.labels, self.folder_classes)
+        )
 
     def subjects(self) -> Options | None:
         """The option with which class folders take their images' subjects from this file."""

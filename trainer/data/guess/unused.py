@@ -1,6 +1,7 @@
 """What a description leaves out, and why."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -44,7 +45,8 @@ def unused(context: Context, start: str, specs: Iterable[SplitSpec]) -> list[str
     """
     tree = context.tree
     used, holders, listed = _accounted_for(tree, specs)
-    partly_used = {*used, *holders, *{path[: path.rfind("/") + 1] for path in listed}}
+    listed_in = Counter(listed.values())
+    partly_used = {*used, *holders, *(f"{folder}/" for folder in listed_in)}
     above = {path[:at] for path in partly_used for at, letter in enumerate(path) if letter == "/"}
     reasons = _unused_files(context, start)
     loose: list[str] = []
@@ -54,7 +56,7 @@ def unused(context: Context, start: str, specs: Iterable[SplitSpec]) -> list[str
         reasons |= unread_tables(tree, place)
         reasons = dict.fromkeys(tree.files(place, *_ARCHIVES), "it was not opened") | reasons
         children = tree.children(place)
-        if place not in holders:
+        if place not in holders and listed_in[place] < len(children.images):
             loose += [path for name in children.images if (path := join(place, name)) not in listed]
         for path in {join(place, name) for name in children.folders} - used:
             if path in above or path in holders:
@@ -68,14 +70,18 @@ def unused(context: Context, start: str, specs: Iterable[SplitSpec]) -> list[str
     return _lines({path: reason for path, reason in reasons.items() if path not in used})
 
 
-def _accounted_for(tree: Tree, specs: Iterable[SplitSpec]) -> tuple[set[str], set[str], set[str]]:
-    """Whole files and folders, the folders that hold class folders, and listed images."""
-    used, holders, listed = set(), set(), set()
+def _accounted_for(
+    tree: Tree, specs: Iterable[SplitSpec]
+) -> tuple[set[str], set[str], dict[str, str]]:
+    """Whole files and folders, the folders that hold class folders, and listed images' folders."""
+    used, holders = set(), set()
+    listed: dict[str, str] = {}
     for spec in specs:
         if spec.reader == "table":
             used |= {path for path in spec.paths if not tree.is_folder(path)}
             found = table.read_table(tree, spec.paths[0], spec.options)
-            listed |= {found.paths[row] for row in table.chosen_rows(tree, found, spec.options)}
+            rows = table.chosen_rows(tree, found, spec.options)
+            listed |= {found.paths[row]: found.folders[row] for row in rows if found.paths[row]}
         elif spec.reader == "folders" and len(spec.paths) == 1:
             holders.add(holder := spec.paths[0])
             inside = {join(holder, name) for name in tree.children(holder).folders}

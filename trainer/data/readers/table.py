@@ -1,17 +1,19 @@
 """A label file: a row for each image."""
 
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from trainer.data.index import Entry, Index
 from trainer.data.readers.locator import Locator
 from trainer.data.readers.spec import Options, SplitSpec, folder_class, name_prefix
-from trainer.data.readers.text import cleaned, parse, read_lines
+from trainer.data.readers.text import Line, cleaned, parse, read_lines
 from trainer.data.readers.tree import Tree, is_inside
 from trainer.system.errors import UserError
 
@@ -27,24 +29,26 @@ class Table(NamedTuple):
     columns: list[list[str]]
     # The image of each row, or "" if it names none.
     paths: list[str]
+    folders: list[str]
     # Row -> why it cannot be used.
     errors: dict[int, str]
 
 
-def read_table(tree: Tree, path: str, options: Options) -> Table:
+def read_table(tree: Tree, path: str, options: Options, lines: list[Line] | None = None) -> Table:
+    """`lines` are the file's, if the caller has read them."""
     key = repr([path, *(options[name] for name in _PARSING)])
     if key not in tree.parsed:
-        tree.parsed[key] = _parse_table(tree, path, options)
+        tree.parsed[key] = _parse_table(tree, path, options, lines or read_lines(tree, path))
     return tree.parsed[key]
 
 
-def _parse_table(tree: Tree, path: str, options: Options) -> Table:
+def _parse_table(tree: Tree, path: str, options: Options, lines: list[Line]) -> Table:
     header, image, dialect = options["header"], options["image"], options["dialect"]
     locator = Locator(tree, options["scope"], options["bases"], options["search"])
     where, width = tree.root / path, len(header)
-    table = Table([], [], [], {})
+    table = Table([], [], [], [], {})
     all_cells: list[str] = []
-    for line, cells in parse(where, read_lines(tree, path), dialect):
+    for line, cells in parse(where, lines, dialect):
         is_too_wide = len(cells) > width and any(cells[width:])
         if len(cells) != width:
             cells = (cells + [""] * width)[:width]
@@ -65,7 +69,8 @@ def _parse_table(tree: Tree, path: str, options: Options) -> Table:
         table.lines.append(line)
         table.paths.append(found[0] if found else "")
         all_cells += cells
-    return table._replace(columns=[all_cells[at::width] for at in range(width)])
+    folders = [sys.intern(image.rpartition("/")[0]) for image in table.paths]
+    return table._replace(columns=[all_cells[at::width] for at in range(width)], folders=folders)
 
 
 def _holds_rows(cells: list[str], separator: str, image: int, locator: Locator) -> bool:
@@ -95,13 +100,9 @@ def chosen_rows(tree: Tree, table: Table, options: Options) -> list[int]:
         column, values = options["where"]
         rows = [row for row in rows if table.columns[column][row] in values]
     if "within" in options:
-        paths, folders = table.paths, options["within"]
+        is_within = cache(lambda folder: any(is_inside(folder, at) for at in options["within"]))
         # A row whose image is missing stays, to be reported.
-        rows = [
-            row
-            for row in rows
-            if not paths[row] or any(is_inside(paths[row], folder) for folder in folders)
-        ]
+        rows = [row for row in rows if not table.paths[row] or is_within(table.folders[row])]
     if "only" in options:
         picked = set(read_table(tree, *options["only"]).paths)
         rows = [row for row in rows if table.paths[row] in picked]
@@ -114,8 +115,7 @@ def labels(table: Table, options: Options) -> list[str | None]:
     if columns == "prefix":
         return list(map(name_prefix, table.paths))
     if not columns:
-        class_of = cache(lambda folder: folder_class(folder, options["levels"]))
-        return [class_of(path.rpartition("/")[0]) for path in table.paths]
+        return list(map(cache(lambda at: folder_class(at, options["levels"])), table.folders))
     if len(columns) == 1:
         return list(map(cache(cleaned), table.columns[columns[0]]))
     header = [options["header"][at] for at in columns]
@@ -132,16 +132,18 @@ def read(tree: Tree, spec: SplitSpec) -> Index:
         errors += read_table(tree, *options["only"]).errors.values()
     if errors:
         raise UserError(errors[0])
-    found = _one_label_each(tree.root / path, table, rows, options)
+    paths = [table.paths[row] for row in rows]
+    classes = _one_label_each(tree.root / path, table, rows, options)
     subjects = table.columns[options["group"]] if "group" in options else [""] * len(table.paths)
-    entries = (Entry(table.paths[row], label, "", 0, 0, subjects[row]) for row, label in found)
+    blank = repeat(""), repeat(0), repeat(0)
+    entries = map(Entry, paths, classes, *blank, map(subjects.__getitem__, rows))
     index = tree.index(f"label file {path}", entries)
-    return replace(index, numbering=_numbering(index, options))
+    placed = set(zip(map(table.folders.__getitem__, rows), classes, strict=True))
+    kept = [(folder, label) for folder, label in placed if not tree.is_excluded(folder)]
+    return replace(index, numbering=_numbering(kept, options))
 
 
-def _one_label_each(
-    where: Path, table: Table, rows: list[int], options: Options
-) -> Iterator[tuple[int, str]]:
+def _one_label_each(where: Path, table: Table, rows: list[int], options: Options) -> list[str]:
     """With the option `combine`, the labels that several rows give one image are one class."""
     cells = labels(table, options)
     first: dict[str, str] = {}
@@ -159,22 +161,17 @@ def _one_label_each(
                     "keep one, or pass data.labels=exact to make each combination a class",
                 )
             several.setdefault(path, {before}).add(label)
-    for row in rows:
-        path = table.paths[row]
-        yield row, "|".join(sorted(several[path])) if path in several else cells[row] or ""
+    combined = {path: "|".join(sorted(own)) for path, own in several.items()}
+    return [combined.get(table.paths[row], cells[row] or "") for row in rows]
 
 
-def _numbering(index: Index, options: Options) -> dict[str, str]:
-    """When each integer label has a folder to itself, that names it."""
-    numbers = [label for label in index.classes if label.isdecimal()]
-    if len(numbers) < 2:
-        return {}
+def _numbering(placed: list[tuple[str, str]], options: Options) -> dict[str, str]:
+    """From pairs of a folder and a label. When each integer label has its own, that names it."""
     # Under initial letters, a class may take up several levels.
     levels = options["levels"] if options["levels"] and not options["levels"][1] else [-1, None]
     names = defaultdict(set)
-    folders = (name.rpartition("/")[0] for name in index.names())
-    for folder, label in set(zip(folders, index.labels.tolist(), strict=True)):
-        name = "" if folder in options["bases"] else folder_class(folder, levels)
-        names[index.classes[label]].add(name)
-    own = {label: min(names[label]) for label in numbers if len(names[label]) == 1}
-    return own if len(set(own.values()) - {""}) == len(numbers) else {}
+    for folder, label in placed:
+        if label.isdecimal():
+            names[label].add("" if folder in options["bases"] else folder_class(folder, levels))
+    own = {label: min(found) for label, found in names.items() if len(found) == 1}
+    return own if len(set(own.values()) - {""}) == len(names) > 1 else {}
