@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from trainer.data.codecs import deep, heic, jpeg
 from trainer.data.codecs.damage import find_damage
 from trainer.data.codecs.jpeg import Box, Bytes, Pixels
+from trainer.data.codecs.jpeg import Unreadable as Unreadable
 from trainer.system.processes import owns_process
 
 MAX_PIXELS = 256_000_000
@@ -39,10 +40,6 @@ class Decoding(NamedTuple):
 
 
 PLAIN = Decoding()
-
-
-class Unreadable(Exception):
-    """The bytes are not an image that can be decoded; the message says why."""
 
 
 class Photo(Protocol):
@@ -160,12 +157,18 @@ def _is_pack_record(data: Bytes) -> bool:
     return isinstance(data, memoryview) and data[:4] in (jpeg.TILED_MAGIC, RAW_MAGIC)
 
 
+@jpeg.record_errors()
 def _open_pack_record(record: Bytes) -> Photo:
+    photo: Photo
     if record[:4] == jpeg.TILED_MAGIC:
-        return jpeg.TiledPhoto(record)
-    _, height, width = _RAW_HEADER.unpack_from(record)
-    pixels = np.frombuffer(record, np.uint8, offset=_RAW_HEADER.size)
-    return DecodedPhoto(pixels.reshape(height, width, 3))
+        photo = jpeg.TiledPhoto(record)
+    else:
+        _, height, width = _RAW_HEADER.unpack_from(record)
+        pixels = np.frombuffer(record, np.uint8, offset=_RAW_HEADER.size)
+        photo = DecodedPhoto(pixels.reshape(height, width, 3))
+    if not photo.height * photo.width:
+        raise ValueError("it has no pixels")
+    return photo
 
 
 @contextmanager

@@ -6,6 +6,8 @@ smaller JPEG.
 """
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import cv2
@@ -27,6 +29,19 @@ START_OF_IMAGE = b"\xff\xd8"
 END_OF_IMAGE = b"\xff\xd9"
 _APP1 = 0xE1
 _RESTART = 0xD0
+
+
+class Unreadable(Exception):
+    """The bytes are not an image that can be decoded; the message says why."""
+
+
+@contextmanager
+def record_errors() -> Iterator[None]:
+    """A pack's record whose fields contradict each other is unreadable, like any bad file."""
+    try:
+        yield
+    except (ValueError, IndexError, TypeError, struct.error) as error:
+        raise Unreadable(f"damaged record ({error})") from None
 
 
 class Box(NamedTuple):
@@ -117,6 +132,7 @@ class TiledPhoto:
         fields: tuple[int, ...] = _TILED_HEADER.unpack_from(record)[1:]
         self.height, self.width, self.size_at, self.header_length = fields
 
+    @record_errors()
     def region(self, box: Box, enough: int | None = None) -> Pixels:
         rows, columns = -(-self.height // TILE), -(-self.width // TILE)
         lengths = np.frombuffer(self.record, "<u2", rows * columns, _TILED_HEADER.size)
@@ -142,7 +158,10 @@ class TiledPhoto:
         scan[markers] = np.arange(len(markers)) & 7 | _RESTART
         spliced[-2:] = END_OF_IMAGE
         inside = Box(box.top - top * TILE, box.left - left * TILE, box.height, box.width)
-        return inside.cut(simplejpeg.decode_jpeg(spliced))
+        pixels = inside.cut(simplejpeg.decode_jpeg(spliced))
+        if pixels.shape[:2] != (box.height, box.width):
+            raise ValueError("its JPEG has another size")
+        return pixels
 
 
 def _tile_span(start: int, length: int, size: int) -> tuple[int, int]:

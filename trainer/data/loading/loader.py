@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -17,14 +17,13 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from trainer.data.codecs.decode import Decoding, Photo, Unreadable
+from trainer.data.codecs.decode import Decoding, Photo, Unreadable, open_photo
 from trainer.data.codecs.jpeg import Bytes, Pixels
 from trainer.data.index import Index, Rows
 from trainer.data.loading.disk import DISK
 from trainer.data.loading.slots import Region, Slot, SlotPool, mapped
 from trainer.data.loading.stream import Stream
 from trainer.data.loading.workers import DEPTH, Call, Workers
-from trainer.data.pack.records import open_guarded
 from trainer.data.sampler import BatchRequest, Transform
 from trainer.data.storage import Location, mapped_pack, read, read_ahead
 from trainer.data.transforms.crops import TrainingCrop
@@ -137,19 +136,13 @@ class Loader:
         is_hashed = (
             index.hashes is None or index.storage == "pack" or index.hashes[request.rows].all()
         )
-        calls = []
-        for worker in range(len(self.workers)):
-            start = size * worker // len(self.workers)
-            end = size * (worker + 1) // len(self.workers)
-            if start < end:
-                work = (
-                    start,
-                    images[start:end],
-                    request.transform,
-                    draws[start:end],
-                    not is_hashed,
-                )
-                calls.append(self.workers.submit(worker, _fill, slot.region, request.shape, *work))
+        edges = [size * worker // len(self.workers) for worker in range(len(self.workers) + 1)]
+        fill = partial(_fill, slot.region, request.shape, request.transform, not is_hashed)
+        calls = [
+            self.workers.submit(worker, fill, start, images[start:end], draws[start:end])
+            for worker, (start, end) in enumerate(pairwise(edges))
+            if start < end
+        ]
         return Started(request, slot, calls)
 
     def __enter__(self) -> Self:
@@ -167,11 +160,11 @@ def _as_pixels(memory: Pixels, shape: tuple[int, ...]) -> Pixels:
 def _fill(
     region: Region,
     shape: tuple[int, ...],
+    transform: Transform,
+    wants_hashes: bool,
     start: int,
     images: list[Stored],
-    transform: Transform,
     draws: np.ndarray,
-    wants_hashes: bool,
 ) -> tuple[dict[int, str], dict[int, int]]:
     """Returns the failures and the content hashes, by their positions in the batch."""
     if DISK.is_cold():
@@ -229,7 +222,7 @@ def _opened(
             data = _unchecked(location)
             if hashes is not None and len(data):
                 hashes[position] = xxhash.xxh3_64_intdigest(data)
-            photo = photos[position] = open_guarded(data, decoding, known_sound)
+            photo = photos[position] = open_photo(data, decoding, known_sound)
             pixels += photo.height * photo.width
         except Unreadable as error:
             _check_record(location)

@@ -3,14 +3,13 @@
 A checksum proves only that a record is as it was written, so nothing here trusts its fields.
 """
 
-import struct
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from trainer.data.codecs.decode import RAW_MAGIC, Decoding, Photo, Unreadable, open_photo
-from trainer.data.codecs.jpeg import TILE, TILED_MAGIC, Box, Bytes, Pixels, TiledPhoto
+from trainer.data.codecs.decode import RAW_MAGIC
+from trainer.data.codecs.jpeg import TILE, TILED_MAGIC, Bytes, Pixels
 from trainer.data.codecs.jpeg_tables import PREFIX_BYTES, shared_header
 from trainer.data.transforms.crops import Integers
 
@@ -18,8 +17,6 @@ _TILED_PREFIX = np.dtype(
     [("magic", "S4"), ("size", "<u2", 2), ("size_at", "<u2"), ("header_bytes", "<u2")]
 )
 _RAW_PREFIX = np.dtype([("magic", "S4"), ("size", "<u4", 2)])
-# What decoding raises when a record's fields contradict each other.
-_NONSENSE = (ValueError, IndexError, TypeError, struct.error)
 
 
 class Kind(IntEnum):
@@ -99,32 +96,3 @@ def _bytes_at(memory: Pixels, starts: Integers, count: int) -> Pixels:
     """[N, count]. As items of `count` bytes that overlap, each is copied in one piece."""
     items = np.ndarray(len(memory) - count + 1, f"V{count}", memory, strides=(1,))
     return items[starts].view(np.uint8).reshape(-1, count)
-
-
-def open_guarded(data: Bytes, decoding: Decoding, known_sound: bool) -> Photo:
-    """`open_photo`, where a pack's record that makes no sense is unreadable like any bad file."""
-    if not isinstance(data, memoryview):  # only a pack's records are
-        return open_photo(data, decoding, known_sound)
-    try:
-        photo = open_photo(data, decoding, known_sound)
-    except _NONSENSE as error:
-        raise Unreadable(f"damaged record ({error})") from None
-    if not photo.height * photo.width:
-        raise Unreadable("damaged record (it has no pixels)")
-    return _GuardedPhoto(photo) if isinstance(photo, TiledPhoto) else photo
-
-
-class _GuardedPhoto:
-    def __init__(self, photo: Photo) -> None:
-        self.photo = photo
-        self.height = photo.height
-        self.width = photo.width
-
-    def region(self, box: Box, enough: int | None = None) -> Pixels:
-        try:
-            pixels = self.photo.region(box, enough)
-        except _NONSENSE as error:
-            raise Unreadable(f"damaged record ({error})") from None
-        if pixels.shape[:2] != (box.height, box.width):
-            raise Unreadable("damaged record (its JPEG has another size)")
-        return pixels
