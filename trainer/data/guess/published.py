@@ -5,7 +5,7 @@ import re
 
 from trainer.data.guess import folders
 from trainer.data.guess.context import Context
-from trainer.data.readers.devkit import IMAGE_NUMBER
+from trainer.data.readers.imagenet import IMAGE_NUMBER
 from trainer.data.readers.published import BIRDS, CARS, FLOWERS
 from trainer.data.readers.spec import Description, SplitSpec
 from trainer.data.readers.tree import join

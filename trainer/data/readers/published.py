@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from trainer.data.index import Entry, Index
 from trainer.data.readers.spec import SplitSpec
@@ -19,10 +21,8 @@ def read(tree: Tree, spec: SplitSpec) -> Index:
     """The paths are the folder of images, and the set's two files."""
     folder, first, second = spec.paths
     layout, where = spec.options["layout"], tree.root / first
-    try:
+    with as_published(where):
         labelled = list(_SETS[layout](tree, first, second, spec.options.get("part", "")))
-    except (LookupError, ValueError, TypeError):
-        raise UserError(f"{where} is not as it was published", "download it again") from None
     present = set(tree.images(folder))
     for name, _ in labelled:
         if join(folder, name) not in present:
@@ -54,15 +54,25 @@ def _birds(tree: Tree, images: str, flags: str, part: str) -> Labelled:
 
 
 def _variable(tree: Tree, path: str, name: str) -> Any:
+    return matlab_variable(tree.root / path, tree.open(path), name)
+
+
+def matlab_variable(where: Path, file: BinaryIO, name: str) -> Any:
     from scipy.io import loadmat
 
-    file = tree.open(path)
-    try:
+    with as_published(where):
         return loadmat(file, squeeze_me=True)[name].reshape(-1)
-    except Exception:  # SciPy has many ways to refuse a damaged file.
-        raise UserError(
-            f"cannot read '{name}' in {tree.root / path}", "download it again"
-        ) from None
+
+
+@contextmanager
+def as_published(where: Path) -> Iterator[None]:
+    """SciPy, tarfile and a lookup each have their own ways to refuse a damaged file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"cannot read {where}", "download it again") from error
 
 
 _SETS: dict[str, Callable[..., Labelled]] = {FLOWERS: _flowers, CARS: _cars, BIRDS: _birds}
