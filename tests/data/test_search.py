@@ -204,6 +204,9 @@ def test_a_zip_may_hold_utf8_names_without_saying_so(root):
     archive = zipped(build(root, "{cafXX,tea}/0.jpg"), root.parent / "set.zip")
     archive.write_bytes(archive.read_bytes().replace(b"cafXX", "café".encode()))
     assert counts(found(archive)) == "train café=1 tea=1"
+    (root / "cafXX").rename(root / "café")
+    archive.rename(root / "set.zip")
+    assert counts(found(root)) == "train café=1 tea=1"
 
 
 def test_a_zip_member_over_the_limit_is_refused_by_its_stated_size(root):

@@ -126,14 +126,11 @@ def in_chunks(
     # The parquet reader keeps state, and wants its rows in order.
     threads = 1 if index.storage == "parquet" else min(usable_cores(), MAX_THREADS)
     parts = []
-    pool = ThreadPoolExecutor(threads)
-    try:
-        with progress(task, len(rows)) as bar:
-            for part in pool.map(measure, chunks):
-                parts.append(part)
-                bar.update(len(part))
-    finally:
-        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every file
+    # On Ctrl-C, `map` cancels the chunks that have not begun.
+    with ThreadPoolExecutor(threads) as pool, progress(task, len(rows)) as bar:
+        for part in pool.map(measure, chunks):
+            parts.append(part)
+            bar.update(len(part))
     return np.concatenate(parts)
 
 

@@ -22,7 +22,7 @@ from trainer.data.guess.named import NamedSplits
 from trainer.data.guess.question import Answer, Question
 from trainer.data.guess.unused import doubts, unread_tables
 from trainer.data.readers.spec import Description
-from trainer.data.readers.tree import IMAGE_NAME, MENTIONS_IMAGE, is_hidden, join
+from trainer.data.readers.tree import IMAGE_NAME, MENTIONS_IMAGE, join, visible_members
 from trainer.data.wording import some
 from trainer.system.errors import UserError
 
@@ -82,10 +82,11 @@ def _check_unzipped(context: Context, folder: str, archive: str) -> None:
     """Refuses images that are only a part of the archive beside them."""
     tree = context.tree
     beside = {path for path in tree.images(folder) if not tree.is_zipped(path)}
+    if not beside:
+        return
     members: list[str] = []
     with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(tree.watch(archive)) as file:
-        members = [name for name in file.namelist() if IMAGE_NAME.search(name)] if beside else []
-    members = [name for name in members if not any(map(is_hidden, name.split("/")))]
+        members = [name for name, _ in visible_members(file) if IMAGE_NAME.search(name)]
     # It is unzipped into the folder that holds it, or into one of its own name.
     targets = folder, os.path.splitext(archive)[0]
     unzipped = max(sum(join(at, name) in beside for name in members) for at in targets)

@@ -212,20 +212,17 @@ class Tree:
         except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
             raise UserError(f"{path} is truncated or damaged", "download it again") from None
         contents: dict[str, tuple[set[str], set[str]]] = {archive: (set(), set())}
-        for member in self.archives[archive].infolist():
-            parts = [part for part in re.split(r"[/\\]", _name_of(member)) if part not in ("", ".")]
-            if member.is_dir() or not parts or any(map(is_hidden, parts)):
-                continue
+        for name, member in visible_members(self.archives[archive]):
             is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             if member.flag_bits & _ENCRYPTED_FLAG or not is_plain:
                 raise UserError(f"{path} is encrypted or not compressed by deflate", "unzip it")
-            folder = archive
+            folder, parts = archive, name.split("/")
             for part in parts[:-1]:
                 contents[folder][0].add(part)
                 folder = f"{folder}/{part}"
                 contents.setdefault(folder, (set(), set()))
             contents[folder][1].add(parts[-1])
-            self._zipped[f"{folder}/{parts[-1]}"] = (archive, member)
+            self._zipped[f"{archive}/{name}"] = (archive, member)
         for folder, (folders, files) in contents.items():
             self._children[folder] = self._sorted(folder, folders, files)
         self._children.pop(os.path.dirname(archive), None)
@@ -279,12 +276,16 @@ class Tree:
         return replace(index, storage="zip") if any(index.archives) else index
 
 
-def _name_of(member: zipfile.ZipInfo) -> str:
-    """`zip` and macOS write UTF-8 without the flag that says so."""
-    if not member.flag_bits & _UTF8_FLAG:
-        with suppress(UnicodeError):
-            return member.filename.encode("cp437").decode()
-    return member.filename
+def visible_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]:
+    """Each file that is not hidden, with its path."""
+    for member in archive.infolist():
+        name = member.filename
+        if not member.flag_bits & _UTF8_FLAG:  # `zip` and macOS write UTF-8 without saying so.
+            with suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
+        if parts and not member.is_dir() and not any(map(is_hidden, parts)):
+            yield "/".join(parts), member
 
 
 class Trees:
