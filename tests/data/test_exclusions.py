@@ -58,6 +58,7 @@ def test_exactly_the_listed_images_are_left_out(root, form):
         'sep=,\nChecked on Monday,\nclass,Path\na,a/0.jpg \nb,"b/x,y.jpg"',
         "path\tclass\na/0.jpg\ta\nb/x,y.jpg\tb\na/0.jpg\ta\n",
         "path\na/0.jpg\nb/x,y.jpg\n",
+        'path,note\na/0.jpg,"dark,\nand blurred"\n"b/x,y.jpg",\nTotal,2\n',
     ],
 )
 def test_the_table_may_have_been_through_a_spreadsheet(root, text):
@@ -69,9 +70,11 @@ def test_the_table_may_have_been_through_a_spreadsheet(root, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("path\na/0.jpg\na/9.jpg\n", "suspects.csv line 3 lists a/9.jpg, which is no image"),
-        ("path\na\n", "line 2 lists a, which is no image"),
-        ("path,class\n,a\n", "line 2 lists no path"),
+        ("path\na/0.jpg\na/9.jpg\n", "suspects.csv line 3 lists 'a/9.jpg', which is no image"),
+        ("path\na\n", "line 2 lists 'a', which is no image"),
+        ("path,class\n,a\n", "line 2 has no path"),
+        ('path,note\na/0.jpg,"dark\na/1.jpg,\n', "line 2 is not CSV"),
+        ("path\n#1/0.jpg\n", "line 2 lists '#1/0.jpg'"),
         ("file\na/0.jpg\n", "no column headed path"),
     ],
 )

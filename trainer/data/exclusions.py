@@ -1,6 +1,5 @@
 """`data.exclude`: paths and patterns under the root, and tables that list images by name."""
 
-import csv
 import os
 from collections.abc import Collection, Iterator
 from glob import has_magic
@@ -9,8 +8,8 @@ from pathlib import Path
 from trainer.config.data import DataConfig
 from trainer.data.index import SPLITS
 from trainer.data.readers.spec import Description
-from trainer.data.readers.text import read_lines
-from trainer.data.readers.tree import Tree, Trees
+from trainer.data.readers.text import NOT_DATA, read_lines, separated
+from trainer.data.readers.tree import IMAGE_NAME, Tree, Trees
 from trainer.system.errors import UserError
 
 
@@ -51,26 +50,23 @@ def listed_images(table: str, names: Collection[str]) -> Iterator[str]:
         # Our tables put an apostrophe before a name that a spreadsheet would run as a formula.
         spellings = cell, cell.removeprefix("'"), cell.strip()
         name = next((name for name in spellings if name in names), None)
-        if name is None:
-            raise UserError(
-                f"{table} line {line} lists {cell.strip() or 'no path'}, which is no image of the "
-                "data set",
-                "correct the row or remove it",
+        if name:
+            yield name
+        elif IMAGE_NAME.search(cell) or not NOT_DATA.match(cell):
+            problem = (
+                f"lists {cell!r}, which is no image of the data set" if cell else "has no path"
             )
-        yield name
+            raise UserError(f"{table} line {line} {problem}", "correct the row or remove it")
 
 
-def _path_cells(table: str) -> Iterator[tuple[int, str]]:
+def _path_cells(table: str) -> list[tuple[int, str]]:
     """Each cell under the header `path`, with its line. The header shows the separator."""
     lines = read_lines(Tree(Path()), table)
     for at, (_, text) in enumerate(lines):
         for separator in "\t;,":
             header = [cell.strip(' "').lower() for cell in text.split(separator)]
-            if "path" not in header:
-                continue
-            column = header.index("path")
-            for line, row in lines[at + 1 :]:
-                cells = next(csv.reader([row[: csv.field_size_limit()]], delimiter=separator))
-                yield line, cells[column] if column < len(cells) else ""
-            return
+            if "path" in header:
+                column = header.index("path")
+                rows = separated(Path(table), lines[at + 1 :], separator, strict=True)
+                return [(line, "".join(cells[column : column + 1])) for line, cells in rows]
     raise UserError(f"{table} has no column headed path", "list the images to leave out under one")

@@ -1,6 +1,5 @@
 """A label file: a row for each image."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,14 +12,12 @@ from typing import NamedTuple
 from trainer.data.index import Entry, Index
 from trainer.data.readers.locator import Locator
 from trainer.data.readers.spec import Options, SplitSpec, folder_class, name_prefix
-from trainer.data.readers.text import Line, cleaned, parse, read_lines
+from trainer.data.readers.text import NOT_DATA, Line, cleaned, parse, read_lines
 from trainer.data.readers.tree import Tree, is_inside
 from trainer.system.errors import UserError
 
 # The cells of a one-hot column. Those that say "no value" are no mark either.
 MARKS = {"1": True, "true": True} | dict.fromkeys(("0", "false", "", "na", "n/a", "#n/a"), False)
-# A comment, or the sum that a spreadsheet has in its last row.
-_NOT_DATA = re.compile(r"#|```|(grand )?total$", re.IGNORECASE)
 _PARSING = ("dialect", "header", "first_line", "image", "scope", "bases", "search")
 
 
@@ -55,7 +52,7 @@ def _parse_table(tree: Tree, path: str, options: Options, lines: list[Line]) -> 
         if line < options["first_line"] or cells == header:  # Files that were joined repeat it.
             continue
         found = locator.find(cells[image], cells)
-        if not found and _NOT_DATA.match(cells[0]):
+        if not found and NOT_DATA.match(cells[0]):
             continue
         if is_too_wide:
             raise UserError(
@@ -79,7 +76,7 @@ def _holds_rows(cells: list[str], separator: str, image: int, locator: Locator) 
 
 
 def _unmatched(where: Path, line: int, name: str, found: list[str]) -> str:
-    listed = f"{where} line {line} lists {name or 'no image'}"
+    listed = f"{where} line {line} lists {' '.join(name.splitlines()) or 'no image'}"
     if found:
         advice = "list it with its folder, or leave a folder out with data.exclude"
         return f"{listed}, which could be {found[0]} or {found[1]}; {advice}"

@@ -14,6 +14,8 @@ from trainer.system.errors import UserError
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
+# A comment, or the sum that a spreadsheet has in its last row.
+NOT_DATA = re.compile(r"#|```|(grand )?total$", re.IGNORECASE)
 _PATH_FIRST = re.compile(
     rf"""["']?(.+?{EXTENSION})["']?(?:[\s,;]+(.*))?|"?([^\s"]+)"?\s*(.*)""", re.IGNORECASE
 )
@@ -49,7 +51,11 @@ def parse(where: Path, lines: list[Line], dialect: str) -> Iterator[Row]:
     if dialect == "path columns":
         rows = _path_then_label(lines)
         return ((at, [path, *rest.replace('"', "").split()]) for at, (path, rest) in rows)
-    return _path_then_label(lines) if dialect == "path label" else _separated(where, lines, dialect)
+    if dialect == "path label":
+        return _path_then_label(lines)
+    return (
+        (at, [cell.strip() for cell in cells]) for at, cells in separated(where, lines, dialect)
+    )
 
 
 def json_cell(value: object) -> str:
@@ -58,14 +64,16 @@ def json_cell(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _separated(where: Path, lines: list[Line], separator: str) -> Iterator[Row]:
-    """A row has the number of its first line."""
+def separated(
+    where: Path, lines: list[Line], separator: str, strict: bool = False
+) -> Iterator[Row]:
+    """A row has the number of its first line. `strict` keeps spaces, and refuses stray quotes."""
     texts = (line + "\n" for _, line in lines)
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=not strict, strict=strict)
     start = 0
     try:
         for cells in reader:
-            yield lines[start][0], [cell.strip() for cell in cells]
+            yield lines[start][0], cells
             start = reader.line_num
     except csv.Error as error:
         problem = f"{where} line {lines[start][0]} is not CSV ({error})"
