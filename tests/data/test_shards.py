@@ -109,3 +109,8 @@ def test_webdataset_with_two_images_in_a_sample(tmp_path):
     assert after_each_advice(tmp_path) == ["train 0=1"] * 2
     index = found(tmp_path, image_column="right").splits["train"]
     assert read(index.locations(np.arange(1))[0]) == b"R"
+
+
+def test_a_shard_may_be_given_as_a_split(tmp_path):
+    write_parquet(tmp_path / "mine.parquet", {"img": CELLS, "kind": list("aba")})
+    assert counts(found(train=tmp_path / "mine.parquet")) == "train a=2 b=1"

@@ -155,3 +155,14 @@ def test_paths_of_another_machine_are_matched_among_many_folders_of_equal_names(
         (name, index.classes[at]) for name, at in zip(index.names(), index.labels, strict=True)
     }
     assert pairs == {(f"images/c{at}/{n}.jpg", f"k{at}") for at in range(12) for n in (0, 1)}
+
+
+def test_a_list_of_paths_under_initials_takes_the_classes_below_them(tmp_path):
+    listed = rows("/a/{abbey,arch}/0.jpg", "/b/bakery/shop/0.jpg")
+    build(tmp_path, "a/{abbey,arch}/0.jpg", "b/bakery/shop/0.jpg", ("train.txt", listed))
+    assert counts(found(tmp_path)) == "train abbey=1 arch=1 bakery/shop=1"
+
+
+def test_boxes_without_a_header_are_no_labels(root):
+    write(root / "train.csv", lines("", "{n}.jpg,{label},{odd},{odd},9,9"))
+    assert labelled(found(root)) == LABELS
