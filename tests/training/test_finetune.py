@@ -198,3 +198,10 @@ def test_in_a_fine_tuning_sweep_one_job_that_uses_a_setting_is_enough(finished_r
     assert [with_source(each)[0].optimizer.name for each in configs] == ["sgd", "adamw"]
     with pytest.raises(UserError, match="has no effect"):
         with_source(settings(*words, "optimizer=sgd"))
+
+
+def test_on_a_small_set_a_deeper_network_gets_a_lower_rate():
+    shapes = create_model("torchvision", arch="resnet34").state_dict()
+    tensors = {key: torch.full_like(value, 0.37) for key, value in shapes.items()}
+    torch.save({"arch": "resnet34", "state_dict": tensors}, "a.pth")
+    assert tuning("init=a.pth", images=1000).optimizer.lr == 7e-4  # 0.07 x 0.37 over 37 layers

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainer.data import duplicates
-from trainer.data.groups import _components, near_duplicates
+from trainer.data.groups import components, near_duplicates
 from trainer.data.index import Index, Rows
 from trainer.evaluation.features import Vectors
 from trainer.evaluation.ridge import Ridge
@@ -44,7 +44,7 @@ def audit(index: Index, features: Vectors, related: Rows, device: torch.device) 
     firsts, _ = near_duplicates(index.labels, pairs)
     rows, others = pairs["row"], pairs["other"]
     pairs = pairs[(firsts[rows] == firsts[others]) & (related[rows] != related[others])]
-    links = _components(len(index), related[pairs["row"]], related[pairs["other"]])
+    links = components(len(index), related[pairs["row"]], related[pairs["other"]])
     groups = np.where(related < 0, -1, links[related])
     ridge = Ridge(features, index.labels, len(index.classes), groups)
     found = [

@@ -67,7 +67,8 @@ class DataConfig(LoadingConfig):
         "Likewise the label column. With a folder as data.train, the level of its class folders."
     )
     exclude: list[str] | None = _locating(
-        "Folders, files or glob patterns under the root to leave out; or [a,b].",
+        "Folders, files or glob patterns under the root to leave out, or a CSV file outside it "
+        "whose path column lists images; or [a,b].",
         is_path=True,
     )
     unlabelled: str | None = _locating(

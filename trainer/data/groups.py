@@ -64,7 +64,7 @@ def find_groups(index: Index, setting: str, decoding: Decoding | None) -> Groups
     lines += _describe(kinds)
     rows = np.arange(len(index))
     links = [rows if index.hashes is None else first_rows(index.hashes), *kinds.values()]
-    return Groups(_components(len(rows), np.tile(rows, len(links)), np.concatenate(links)), lines)
+    return Groups(components(len(rows), np.tile(rows, len(links)), np.concatenate(links)), lines)
 
 
 def near_duplicates(labels: np.ndarray, pairs: np.ndarray) -> tuple[Rows, int]:
@@ -74,7 +74,7 @@ def near_duplicates(labels: np.ndarray, pairs: np.ndarray) -> tuple[Rows, int]:
     allowed = np.minimum(np.maximum(SMALL_GROUP, LARGEST_SHARE * sizes), sizes - 1)[labels]
     loosened = 0
     for threshold in (*_STRICTER, np.inf):
-        numbers = _components(len(labels), pairs["row"], pairs["other"])
+        numbers = components(len(labels), pairs["row"], pairs["other"])
         limits = np.ones(len(labels))
         np.maximum.at(limits, numbers, allowed)
         is_chained = (np.bincount(numbers, minlength=len(labels)) > limits)[numbers]
@@ -85,7 +85,8 @@ def near_duplicates(labels: np.ndarray, pairs: np.ndarray) -> tuple[Rows, int]:
     return first_rows(numbers.astype(np.uint64) + np.uint64(1)), loosened
 
 
-def _components(count: int, rows: Rows, others: Rows) -> Rows:
+def components(count: int, rows: Rows, others: Rows) -> Rows:
+    """A number for each of `count` items, which it shares with all that links lead to."""
     linked = rows != others
     if not linked.any():  # SciPy is slow to import.
         return np.arange(count)

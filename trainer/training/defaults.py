@@ -17,6 +17,8 @@ ADAMW_SHARE_OF_WEIGHTS = 0.005
 # Below this many images, published weights beat any training from scratch, and are easily harmed.
 SMALL_SET = 10_000
 SMALL_SET_LAYER_DECAY = 0.6
+# The changes of all layers add up, and a small set cannot repair much. They share this.
+SMALL_SET_SHARE = 0.07
 # For a small set the recipe's batch is halved until an epoch has this many steps.
 STEPS_PER_EPOCH = 40
 # Below this BatchNorm's statistics are too noisy, and a step wastes the hardware.
@@ -77,7 +79,7 @@ def with_rates(
 
     optimizer = config.optimizer
     if is_wanted("optimizer.lr"):
-        optimizer = replace(optimizer, lr=_lr(config, trained))
+        optimizer = replace(optimizer, lr=_lr(config, images, trained))
     if optimizer.name == "muon" and is_wanted("optimizer.muon_lr"):
         scale = FINE_TUNING_MUON_SCALE if config.init else 1
         optimizer = replace(optimizer, muon_lr=OptimizerConfig.muon_lr * scale)
@@ -86,24 +88,26 @@ def with_rates(
     return replace(config, optimizer=optimizer)
 
 
-def _lr(config: TrainConfig, trained: Mapping[str, Any]) -> float:
+def _lr(config: TrainConfig, images: int, trained: Mapping[str, Any]) -> float:
     # The recipes' rates are SGD's, and Adam's steps do not grow with the batch as SGD's do.
     if config.optimizer.name == "adamw":
         # Under `freeze` only a new head learns, and no trained weights can be harmed.
-        if config.freeze or not config.init:
-            return ADAMW_LR
-        return float(f"{ADAMW_SHARE_OF_WEIGHTS * _typical_size(trained):.2g}")
+        return _adamw_lr(images, trained if config.init and not config.freeze else {})
     lr = config.recipe.lr * config.batch / config.recipe.batch_size
     if config.recipe.largest_lr:
         lr = min(lr, config.recipe.largest_lr)
     return lr * FINE_TUNING_LR_SCALE if config.init else lr
 
 
-def _typical_size(tensors: Mapping[str, Any]) -> float:
-    """The median over the layers of their weights' root mean square."""
-    weights = (each for name, each in tensors.items() if name.endswith("weight") and each.ndim > 1)
-    sizes = [float(each.float().square().mean().sqrt()) for each in weights if each.any()]
-    return statistics.median(sizes or [ADAMW_LR / ADAMW_SHARE_OF_WEIGHTS])
+def _adamw_lr(images: int, trained: Mapping[str, Any]) -> float:
+    layers = (each for name, each in trained.items() if name.endswith("weight") and each.ndim > 1)
+    sizes = [float(each.float().square().mean().sqrt()) for each in layers if each.any()]
+    if not sizes:
+        return ADAMW_LR
+    share = ADAMW_SHARE_OF_WEIGHTS
+    if images < SMALL_SET:
+        share = min(share, SMALL_SET_SHARE / len(sizes))
+    return float(f"{share * statistics.median(sizes):.2g}")
 
 
 def _muon_decay(config: TrainConfig, muon_lr: float, images: int) -> float:
