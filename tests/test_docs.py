@@ -13,28 +13,31 @@ from pathlib import Path
 import pytest
 
 import trainer as package
+from tests.photos import tinted, write, write_classes
 from tests.runs import TINY, load
 from trainer import cli
+from trainer.system.errors import UserError
+from trainer.weights.pretrained import pretrained
 
 ROOT = Path(__file__).parent.parent
 DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HELP = sorted(ROOT.glob("trainer/config/commands/*.py"))
 PAGES = [*DOCS, *HELP]
-# A download, or ImageNet itself.
-NEEDS_MORE = re.compile("pretrained:|imagenet")
+DOWNLOADS = re.compile("pretrained:|audit")
 EXAMPLE = re.compile(
     r"^ *trainer (?P<command>[^\n]*[=-][^\n]*)$|^```(?P<language>python|yaml)\n(?P<block>.*?)^```",
     re.MULTILINE | re.DOTALL,
 )
 
 
-def examples(text):
+def examples(text, download=False):
     """In order: ("command", line), ("python", block) and ("yaml", block)."""
     found = [
         (match["language"] or "command", match["block"] or match["command"])
         for match in EXAMPLE.finditer(text.replace("\\\n", ""))
     ]
-    return [example for example in found if not NEEDS_MORE.search(example[1])]
+    found = [example for example in found if "imagenet" not in example[1]]
+    return [example for example in found if bool(DOWNLOADS.search(example[1])) == download]
 
 
 def examples_in(pages):
@@ -47,7 +50,7 @@ def smaller(words):
     if "resume=" in line:
         return ["epochs=4"] if "epochs=" in line else []
     crop = 75 if "inceptionv3" in line else 64 if "alexnet" in line else 32
-    return [*TINY, "epochs=1", f"data.crop={crop}"]
+    return [*TINY, "epochs=0" if "epochs=0" in words else "epochs=1", f"data.crop={crop}"]
 
 
 def shrunk(words):
@@ -123,6 +126,19 @@ def new_examples(page):
 @pytest.mark.parametrize("page", list(filter(new_examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, follow):
     follow(new_examples(page))
+
+
+def test_examples_that_download_run(follow):
+    try:
+        pretrained("dinov2")
+    except UserError as error:
+        pytest.skip(str(error))
+    write_classes(Path("more"), "ab", 2, seed=5)
+    write(Path("photos/train/red/wrong.jpg"), tinted(0, 0))
+    steps = (step for page in PAGES for step in examples(page.read_text(), download=True))
+    for step in dict.fromkeys(steps):
+        shutil.rmtree("runs/again", ignore_errors=True)
+        follow([step])
 
 
 def test_the_released_examples_still_run(each_release, follow):

@@ -104,3 +104,8 @@ def test_one_image_in_each_class_is_enough():
 def test_identical_features_give_a_finite_head():
     ridge = Ridge(np.ones((6, 4), "f4"), np.arange(6) % 2, 2, np.arange(6))
     assert all(torch.isfinite(tensor).all() for tensor in ridge.head())
+
+
+def test_one_group_of_all_the_images_is_not_judged():
+    ridge = Ridge(*clusters(6, 4, 2, 1), 2, np.zeros(6, int))
+    assert [len(rows) for rows, _ in ridge.left_out_logits()] == [0]

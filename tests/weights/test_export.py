@@ -116,7 +116,7 @@ def test_what_an_onnx_file_cannot_do_is_said(trainer, small_run, photos):
         (["explain", "checkpoint=a.onnx", image, "output=a.png"], "ONNX"),
         (["predict", "checkpoint=a.onnx", image, "data.crop=48"], "32 pixels"),
         (["predict", "checkpoint=b.onnx", image], r"b\.onnx"),
-        (["eval", "checkpoint=a.onnx", f"{data}/train"], "cannot tell"),
+        (["eval", "checkpoint=a.onnx", f"{data}/train", "split=val"], "validation split"),
     ):
         with pytest.raises(UserError, match=named):
             trainer(*words)

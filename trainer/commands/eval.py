@@ -4,7 +4,8 @@ from pathlib import Path
 from trainer.analysis import report
 from trainer.commands import Result
 from trainer.config.commands.eval import EvalConfig
-from trainer.data.dataset import data_folders
+from trainer.config.data import DataConfig
+from trainer.data.dataset import data_folders, find_dataset
 from trainer.data.selection import select_images
 from trainer.evaluation.calibration import calibration
 from trainer.evaluation.class_names import named_by_data
@@ -14,6 +15,7 @@ from trainer.evaluation.provenance import record_of
 from trainer.evaluation.scoring import describe_scores
 from trainer.parallel.launch import Launcher
 from trainer.system.console import is_first_rank, say
+from trainer.system.errors import UserError
 from trainer.system.files import refuse_inside
 from trainer.system.hardware import common_precision
 
@@ -25,6 +27,8 @@ def run(config: EvalConfig) -> Result:
         report.check_folder(Path(config.output))
     members = read_ensemble(config.checkpoint, config.model, config.weights, config.data.crop)
     members, data = named_by_data(members, config.data)
+    if any(weights.onnx for weights in members) and config.split in (None, "val"):
+        _require_split(data)
     networks = [("model", weights.model.name) for weights in members if not weights.onnx]
     launcher = Launcher(config.device, config.devices, parts=networks)
     precision = common_precision(launcher.devices, config.precision)
@@ -60,3 +64,14 @@ def run(config: EvalConfig) -> Result:
     if scores.unreadable:
         parts.append(f"{len(scores.unreadable):,} more could not be read")
     return Result(summary | details, ["; ".join(parts)])
+
+
+def _require_split(data: DataConfig) -> None:
+    """The share that a run held out cannot be found again without its record."""
+    dataset = find_dataset(data, ())
+    if not {"val", "test"} & set(dataset.available):
+        raise UserError(
+            f"an ONNX file does not record its training images, and {dataset.root} has no "
+            "validation split",
+            "score the run instead, or add split=test if these images are all new",
+        )

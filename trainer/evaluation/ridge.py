@@ -98,7 +98,7 @@ class Ridge:
     def left_out_logits(self) -> Iterator[tuple[Rows, Tensor]]:
         """For each image of `judgeable`, what a head that never saw its group would give."""
         strength, temperature = self._choice
-        for rows in self._whole_groups(self.rows):
+        for rows in self._whole_groups(self.groups[self.judgeable]):
             logits = self._left_out(rows, self._weighted(rows) @ self.basis, strength) / temperature
             yield rows[self.judgeable[rows]], logits[self.judgeable[rows]]
 
@@ -117,7 +117,7 @@ class Ridge:
             return USUAL_STRENGTH, USUAL_TEMPERATURE
         count = -(-len(candidates) * JUDGED_IMAGES // len(self.rows))
         drawn = np.random.default_rng(0).permutation(candidates)[:count]
-        rows = np.concatenate(list(self._whole_groups(np.flatnonzero(np.isin(self.groups, drawn)))))
+        rows = np.concatenate(self._whole_groups(drawn))
         projected, judged = self._weighted(rows) @ self.basis, self.judgeable[rows]
         labels = self.labels[rows[judged]]
         weights = self.weights[labels] / self.weights[labels].sum()
@@ -132,11 +132,12 @@ class Ridge:
     def _damped(self, strength: float) -> Tensor:
         return self.eigenvalues + strength * self.unit
 
-    def _whole_groups(self, rows: Rows) -> Iterator[Rows]:
-        """Chunks in which each group's rows lie together."""
+    def _whole_groups(self, numbers: Rows) -> list[Rows]:
+        """The rows of these groups, in chunks that divide none of them."""
+        rows = np.flatnonzero(np.isin(self.groups, numbers))
         rows = rows[np.argsort(self.groups[rows], kind="stable")]
         cuts = np.searchsorted(self.groups[rows], self.groups[rows][::CHUNK])
-        return iter(np.split(rows, np.unique(cuts)[1:]))
+        return np.split(rows, np.unique(cuts)[1:])
 
     def _left_out(self, rows: Rows, projected: Tensor, strength: float) -> Tensor:
         """Leaving a group out divides its residuals by 1 less its block of the hat matrix."""

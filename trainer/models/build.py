@@ -14,9 +14,10 @@ from trainer.config.groups import option_values
 from trainer.config.model import ModelConfig
 from trainer.models.network import layer_by_layer
 from trainer.models.output import as_output
-from trainer.models.randomness import preserved_generators, skip_init
+from trainer.models.randomness import skip_init
 from trainer.models.registry import MODELS
 from trainer.system.errors import UserError
+from trainer.system.generators import own_random_state
 
 
 def build_model(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
@@ -60,7 +61,7 @@ def model_config(name: str, **settings: Any) -> ModelConfig:
 def _unfilled(config: ModelConfig, classes: int, with_aux: bool) -> nn.Module:
     """A network whose parameters may hold anything."""
     skipping = skip_init() if MODELS[config.name].can_skip_init else nullcontext()
-    with preserved_generators(), skipping:
+    with own_random_state(), skipping:
         return build_model(config, classes, with_aux)
 
 
@@ -124,7 +125,7 @@ def inference_tensors(config: ModelConfig, tensors: Mapping[str, Tensor]) -> dic
 def trial(config: ModelConfig, model: nn.Module, crop: int) -> Any:
     """What a `meta_model` returns for two blank images."""
     device = "meta" if MODELS[config.name].runs_on_meta else "cpu"
-    with preserved_generators(), torch.no_grad():
+    with own_random_state(), torch.no_grad():
         return model(torch.zeros(2, 3, crop, crop, device=device))
 
 

@@ -1,10 +1,5 @@
 """Building a network whose starting weights do not matter."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,16 +23,3 @@ class skip_init(torch.overrides.TorchFunctionMode):
             if isinstance(tensor, nn.Parameter):
                 return tensor
         return func(*args, **kwargs)
-
-
-@contextmanager
-def preserved_generators() -> Iterator[None]:
-    """Whatever is drawn inside leaves the caller's global generators as they were."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+CPU = torch.device("cpu")
+
 
 @contextmanager
-def own_random_state(device: torch.device) -> Iterator[None]:
+def own_random_state(device: torch.device = CPU) -> Iterator[None]:
     """Whatever is seeded or drawn inside, the caller's generators go on as if nothing was."""
     pythons, numpys = random.getstate(), np.random.get_state()
     cards = [] if device.type == "cpu" else [device]

@@ -97,11 +97,11 @@ def _three_channels(values: Sequence[float]) -> list[float]:
 
 def converted(config: ModelConfig, classes: int, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """The tensors as timm loads them: under today's names, and resampled to `config.size`."""
-    from trainer.models.randomness import preserved_generators
+    from trainer.system.generators import own_random_state
 
     source = {"state_dict": dict(tensors), "num_classes": classes, "custom_load": False}
     try:
-        with preserved_generators():
+        with own_random_state():
             model = _create(config, classes, pretrained=True, pretrained_cfg_overlay=source)
     except RuntimeError:
         return tensors  # the caller's check names the tensors that do not fit

@@ -65,10 +65,10 @@ class UserModel(ModelEntry):
         """That layout is faster, but `x.view(len(x), -1)` and 3-D kernels fail in it."""
         import torch
 
-        from trainer.models.randomness import preserved_generators
+        from trainer.system.generators import own_random_state
 
         if repr(config) not in self._channels_last:
-            with preserved_generators(), torch.no_grad():
+            with own_random_state(), torch.no_grad():
                 model: Any = self._materialized(config, 2).eval()
                 images = torch.zeros(2, config.size, config.size, 3).permute(0, 3, 1, 2)
                 try:
