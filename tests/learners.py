@@ -53,7 +53,7 @@ def inputs_for(learner, step=0, crop=32, images=None):
     pixels = torch.randint(256, (images, crop, crop, 3), dtype=torch.uint8, generator=random)
     tensors = pixels, (torch.arange(images) + step) % 4, torch.rand(images, 30, generator=random)
     on_device = (tensor.to(learner.runtime.device) for tensor in tensors)
-    return learner.inputs(TrainingBatch(*on_device, {}, 0.0, np.arange(len(on_device[0]))), step)
+    return learner.inputs(TrainingBatch(*on_device, {}, 0.0, np.arange(images)), step)
 
 
 def trial_of(config, runtime, execution):

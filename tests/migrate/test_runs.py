@@ -113,7 +113,7 @@ def continued(saved_settings, *words):
     asked, stored = settings(*words, "output=run"), resume.stored_settings(saved, "run")
     config = resume.merged(asked, stored)
     resume.refuse_another_experiment(config, asked, saved)
-    config = resume.with_new_rates(config, stored, images=1000)
+    config = resume.with_new_rates(config, stored, 1000, saved.model)
     resume.allowed_changes(config, asked, saved, "")
     return config
 

@@ -194,14 +194,15 @@ def test_a_write_goes_on_beside_the_steps_from_a_snapshot(trainer, command, monk
     assert seen == [True]
 
 
-def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_keeps_sgd(finished_run):
+def test_muons_decay_follows_the_length_of_the_run_and_fine_tuning_does_without_muon(finished_run):
     def optimizer(images, *words):
         config = settings("recipe=fast", "model=googlenet", "batch_size=256", *words)
         return resolved(config, images).optimizer
 
     decays = [optimizer(256 * steps, "epochs=1").muon_decay for steps in (100, 700, 75_000)]
     assert decays == pytest.approx([0.3, 0.1, 0.006], rel=0.06)
-    assert optimizer(2000, f"init={finished_run}").name == "sgd"
+    assert optimizer(2000, f"init={finished_run}").name == "adamw"
+    assert optimizer(2000, f"init={finished_run}", "optimizer.lr=0.01").name == "sgd"
     asked = optimizer(2000, f"init={finished_run}", "optimizer=muon")
     assert (asked.muon_lr, asked.muon_decay) == (0.003, 0.01)
 

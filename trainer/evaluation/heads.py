@@ -48,7 +48,8 @@ def fit_head(
     ).head()
     if head.weight.numel() != silent[f"{layer}.weight"].numel():
         raise _not_linear(model)
-    say(f"head: fitted to the frozen features of {len(features.readable):,} images")
+    name = model.arch or model.name
+    say(f"head: fitted to {name}'s frozen features of {len(features.readable):,} images")
     rows = features.readable[:PROBED_IMAGES]
     expected = head(features[rows])
     attempts = []
@@ -59,7 +60,7 @@ def fit_head(
         if error < TOLERANCE:
             break
     else:
-        say("head: this network ends in more than a linear layer, so the fit is rough")
+        say(f"head: {name} ends in more than a linear layer, so the fit is rough")
     return FittedHead(head, silent | min(attempts, key=lambda attempt: attempt[0])[1])
 
 
