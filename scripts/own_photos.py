@@ -21,19 +21,19 @@ from timing import run, trainer
 RELEASE = "797284a"
 RESNET = "resnet18.a1_in1k"
 FASTAI = f"""
-import sys
+import json, sys
 from fastai.vision.all import *
-if sys.argv[1] == "train":
-    data = ImageDataLoaders.from_folder(sys.argv[2], valid_pct=0.1, seed=0, item_tfms=Resize(224))
-    learner = vision_learner(data, "{RESNET}")
-    with learner.no_bar(), learner.no_logging():
+task, root, scratch = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
+data = ImageDataLoaders.from_folder(root / "train", valid_pct=0.1, seed=0, item_tfms=Resize(224))
+learner = vision_learner(data, "{RESNET}", path=scratch)
+with learner.no_bar(), learner.no_logging():
+    if task == "train":
         learner.fine_tune(1)
-    learner.export(sys.argv[3])
-else:
-    learner = load_learner(sys.argv[3])
-    photos = learner.dls.test_dl(get_image_files(sys.argv[2]), with_labels=True)
-    with learner.no_bar():
-        print(json.dumps({{"top1": 100 * float(accuracy(*learner.get_preds(dl=photos)))}}))
+        learner.save("tuned", with_opt=False)
+    else:
+        photos = data.test_dl(get_image_files(root / "val"), with_labels=True)
+        top1 = accuracy(*learner.load("tuned", with_opt=False).get_preds(dl=photos))
+        print(json.dumps({{"top1": 100 * float(top1)}}))
 """
 
 
@@ -73,9 +73,8 @@ def release(root: Path, scratch: Path) -> str:
 
 
 def fastai(root: Path, scratch: Path) -> str:
-    file = scratch / "fastai.pkl"
-    took = timed(lambda: run(sys.executable, "-c", FASTAI, "train", root / "train", file))
-    (scores,), _ = run(sys.executable, "-c", FASTAI, "score", root / "val", file)
+    took = timed(lambda: run(sys.executable, "-c", FASTAI, "train", root, scratch))
+    (scores,), _ = run(sys.executable, "-c", FASTAI, "score", root, scratch)
     return f"{100 - scores['top1']:.1f}% errors in {took}"
 
 
