@@ -48,10 +48,11 @@ def run(config: AuditConfig) -> Result:
         config.data.crop
     )
     index, record = open_splits(config.data).train, record_of(weights, config.data)
-    index = index.select(~contents.among(contents.contents_of(index), record.validated))
+    index = contents.with_hashes(index)
+    index = index.select(~contents.among(contents.known(index), record.validated))
     if len(np.unique(index.labels)) < 2:
         raise UserError(f"an audit needs training images of two classes, which {index.root} lacks")
-    if contents.among(contents.contents_of(index), record.trained).any():
+    if contents.among(contents.known(index), record.trained).any():
         say("these weights learnt from the labels that they judge, so they may miss wrong ones")
     decoding = measure_decoding(index, config.data.alpha)
     weights = replace(weights, preprocessing=replace(weights.preprocessing, **decoding._asdict()))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainer.config.data import DataConfig
 from trainer.data.dataset import find_dataset
-from trainer.data.guess.numbering import listed_names
+from trainer.data.guess.numbering import is_numbered, listed_names
 from trainer.data.wording import some
 from trainer.system.console import say
 from trainer.system.errors import UserError
@@ -31,8 +31,7 @@ def named_by_data(members: list[Weights], data: DataConfig) -> tuple[list[Weight
         # A file that lists the folders 0, 1, 10 orders the outputs, and renames no folder.
         return members, plain if set(index.classes) <= set(members[0].classes) else data
     count = len(members[0].classes)
-    is_numbered = all(name.isdecimal() for name in index.classes)
-    if is_numbered and (index.numbering is not None or count <= 10):
+    if is_numbered(index) and (index.numbering is not None or count <= 10):
         return members, data
     advice = "list the classes in the order of the outputs, one to a line, and add data.names=FILE"
     if len(index.classes) != count:
